@@ -1,0 +1,45 @@
+# A task picks one option of each group and sets its recipe. The command line wins over both.
+defaults:
+  - _self_
+  - dataset: linear
+  - model: linear
+  - loss: mse
+  - optimizer: sgd
+  - scheduler: constant
+  - task: linear
+  - experiment: null
+  - override hydra/help: runner
+
+seed: 0  # start values and shuffling
+
+dataset:
+  seed: 0             # generated data and splits
+  standardize: false  # scale with statistics of the training rows
+  whiten: false       # also decorrelate; for standardized linear models without weight decay
+  val: 0              # fraction of the rows to validate on
+  test: null          # fraction of the rows to test on; null keeps the dataset's own test rows
+  folds: null         # cross-validate: replaces `val` by fold number `fold` of this many
+  fold: 0
+  outliers: 0         # fraction of the training targets to throw far off
+
+train:
+  epochs: 100
+  batch_size: null  # null: all rows
+  shuffle: true
+  log_every: null   # epochs between history rows; null: ceil(epochs / 2000)
+  patience: null    # stop after this many epochs without a better loss, and keep the best weights
+  tolerance: null   # stop once the gradient is this small, or the classes are separated
+  dtype: float32
+  device: cpu
+
+plot:
+  animate: false  # write fit.gif
+
+cluster:
+  address: null  # a Dask scheduler, or `local`; null trains in this process
+
+hydra:
+  run:
+    dir: outputs/${task.name}/${now:%Y-%m-%d_%H-%M-%S}
+  sweep:
+    dir: outputs/${task.name}/${now:%Y-%m-%d_%H-%M-%S}

@@ -1,0 +1,3 @@
+# error squared
+name: mse
+reduction: mean

@@ -1,0 +1,3 @@
+# A linear model followed by a sigmoid (two classes) or a softmax (more).
+defaults: [linear, _self_]
+name: logistic

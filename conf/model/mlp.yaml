@@ -1,0 +1,4 @@
+# Fully connected layers, started as nn.Linear starts them.
+name: mlp
+hidden: [32]
+activation: relu  # relu, tanh, sigmoid, gelu or silu

@@ -1,0 +1,6 @@
+# Plain gradient descent.
+name: sgd
+lr: ${oc.select:task.lr,0.01}
+momentum: 0
+nesterov: false
+weight_decay: 0

@@ -1,0 +1,4 @@
+# Multiply the rate by gamma every step_size epochs.
+name: step
+step_size: 50
+gamma: 0.5

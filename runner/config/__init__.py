@@ -1,0 +1,1 @@
+"""Overrides and YAML to typed configs."""

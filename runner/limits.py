@@ -1,0 +1,27 @@
+"""Sizes past which a job is refused before anything is allocated."""
+
+from dataclasses import dataclass
+
+from runner.errors import UserError
+
+
+@dataclass(frozen=True)
+class Limit:
+    most: int
+    what: str
+
+    def check(self, amount: int, fix: str) -> None:
+        if amount > self.most:
+            raise UserError(f"{amount:,} {self.what} is past the limit of {self.most:,}. {fix}")
+
+
+RUNS = Limit(100_000, "runs in a sweep")
+EPOCHS = Limit(100_000_000, "epochs")
+HISTORY_ROWS = Limit(1_000_000, "history rows")
+ROWS = Limit(20_000_000, "rows")
+COLUMNS = Limit(10_000, "encoded columns")
+CELLS = Limit(500_000_000, "cells (rows times encoded columns)")
+CLASSES = Limit(1_000, "classes")
+FILE_BYTES = Limit(4_000_000_000, "bytes in a file")
+PARAMETERS = Limit(100_000_000, "parameters")
+ACTIVATIONS = Limit(1_000_000_000, "activations (rows times units)")
