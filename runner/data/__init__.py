@@ -1,0 +1,1 @@
+"""Datasets as NumPy arrays: generated or read, then split, encoded and scaled."""

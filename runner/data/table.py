@@ -1,0 +1,82 @@
+"""What every dataset yields, and how its columns become a model's inputs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+Label = str | int | float
+
+
+@dataclass(frozen=True)
+class Column:
+    """Numbers, or positions in `labels` for text. NaN is a missing value."""
+
+    name: str
+    values: Array
+    labels: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    features: list[Column]
+    target: Column
+    test_rows: int = 0  # how many of the last rows the dataset sets aside
+    truth: tuple[list[float], float] | None = None  # the weights and bias that made it
+    notes: list[str] = field(default_factory=list)
+    plot_span: tuple[float, float] | None = None  # of a single feature
+    plot_inputs: bool = True  # false: always plot predicted against actual
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One input column. Each category after the first gets a 0/1 input of its own."""
+
+    name: str
+    categories: Sequence[str] | None = None
+
+    @property
+    def inputs(self) -> list[str]:
+        if self.categories is None:
+            return [self.name]
+        return [f"{self.name}={category}" for category in self.categories[1:]]
+
+    def codes(self, column: Column) -> Array:
+        """The column's numbers, or its positions in `categories` (NaN if it has none there)."""
+        if self.categories is None:
+            return column.values
+        position = {category.lower(): i for i, category in enumerate(self.categories)}
+        lookup = [position.get(label.lower(), np.nan) for label in column.labels or ()]
+        return np.array([*lookup, np.nan])[np.nan_to_num(column.values, nan=-1).astype(int)]
+
+
+@dataclass(frozen=True)
+class Schema:
+    features: Sequence[Feature]
+    target: str
+    classes: Sequence[Label] | None  # None for regression
+    outputs: int
+
+    @property
+    def inputs(self) -> list[str]:
+        return [name for feature in self.features for name in feature.inputs]
+
+    def encode(self, columns: Sequence[Column], rows: NDArray[np.intp]) -> Array:
+        """Inputs (D, N) for the given rows. A missing value or unseen category gives NaN."""
+        x = np.empty((len(self.inputs), len(rows)))
+        at = 0
+        for feature, column in zip(self.features, columns, strict=True):
+            codes, width = feature.codes(column)[rows], len(feature.inputs)
+            if feature.categories is None:
+                x[at] = codes
+            else:
+                x[at : at + width] = codes == np.arange(1, width + 1)[:, None]
+                x[at : at + width, np.isnan(codes)] = np.nan
+            at += width
+        return x
+
+
+def as_label(number: float) -> Label:
+    return int(number) if number.is_integer() else number
