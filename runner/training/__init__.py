@@ -1,0 +1,1 @@
+"""One loop over a stack of runs. Tensors in, tensors out; no printing and no files."""
