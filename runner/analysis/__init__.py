@@ -1,0 +1,1 @@
+"""What the numbers mean: optimum, diagnosis, advice and ranking."""

@@ -1,0 +1,63 @@
+"""What a run came to: the content of result.json."""
+
+import math
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, Self
+
+Status = Literal["finished", "diverged", "failed", "interrupted"]
+Weight = float | list[float]  # one value for each class under a softmax
+
+
+@dataclass(frozen=True)
+class Result:
+    status: Status
+    epochs: int = 0
+    lr: float | None = None
+    momentum: float | None = None
+    model: str | None = None  # the model and loss, with `auto` decided
+    loss: str | None = None
+    metrics: dict[str, float | None] = field(default_factory=dict)  # null where not finite
+    baseline: dict[str, float | None] = field(default_factory=dict)  # of a constant guess
+    best_epoch: int | None = None
+    stopped_by: str | None = None
+    weights: dict[str, Weight] | None = None
+    bias: Weight | None = None
+    truth: dict[str, Any] | None = None
+    classes: list[Any] | None = None
+    confusion: list[list[int]] | None = None  # actual by predicted, on the last of the splits
+    rows: dict[str, int] = field(default_factory=dict)
+    optimum: dict[str, Any] | None = None
+    max_stable_lr: float | None = None
+    diagnosis: str | None = None
+    explanation: list[str] = field(default_factory=list)
+    advice: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    error: str | None = None
+
+    @property
+    def ranking_split(self) -> str:
+        return "val" if self.rows.get("val") else "train"
+
+    @property
+    def last_split(self) -> str:
+        """The rows furthest from training."""
+        return "test" if self.rows.get("test") else self.ranking_split
+
+    def score(self, metric: str = "loss") -> float:
+        """A metric on the rows that rank runs. Infinite unless the run finished."""
+        value = self.metrics.get(f"{self.ranking_split}_{metric}")
+        return value if self.status == "finished" and value is not None else math.inf
+
+    def to_json(self) -> dict[str, Any]:
+        """With the metrics at the top level."""
+        content: dict[str, Any] = {}
+        for name in (f.name for f in fields(Result)):
+            content |= self.metrics if name == "metrics" else {name: getattr(self, name)}
+        return content
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any], **more: Any) -> Self:
+        known = {f.name: content[f.name] for f in fields(Result) if f.name in content}
+        prefixes = ("train_", "val_", "test_", "gap")
+        metrics = {key: value for key, value in content.items() if key.startswith(prefixes)}
+        return cls(**known, metrics=metrics, **more)
