@@ -1,0 +1,4 @@
+from runner.cli import entry
+
+if __name__ == "__main__":
+    entry()

@@ -1,0 +1,70 @@
+"""The Python interface. It takes the same override strings as the command line."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from runner import results
+from runner.config.compose import Composer
+from runner.config.overrides import quoted
+from runner.data.load import GIVEN_DATA
+from runner.errors import UserError
+from runner.launch.launch import launch
+from runner.launch.request import Request
+from runner.results import RunResult, SweepResult
+
+
+def run(*overrides: str, data: Any = None, target: str | None = None) -> RunResult:
+    """Train one run. `data` is a data frame, whose `target` column is predicted, or a pair (x, y)."""
+    result = _launch(overrides, False, data, target)
+    assert isinstance(result, RunResult)
+    return result
+
+
+def sweep(*overrides: str, data: Any = None, target: str | None = None) -> SweepResult:
+    """Train a sweep, such as `sweep("task=blobs", "optimizer.lr=0.01,0.1")`."""
+    result = _launch(overrides, True, data, target)
+    assert isinstance(result, SweepResult)
+    return result
+
+
+def load(folder: str | os.PathLike[str]) -> RunResult | SweepResult:
+    """Open a stored run or sweep."""
+    return results.load(Path(folder).absolute())
+
+
+def _launch(
+    overrides: Sequence[str], multirun: bool, data: Any, target: str | None
+) -> RunResult | SweepResult:
+    if not all(isinstance(text, str) for text in overrides):
+        raise UserError(
+            'Give each override as a string of its own, as in run("task=blobs", "seed=1").'
+        )
+    arguments = [*overrides, *([] if target is None else [f"dataset.target={quoted(str(target))}"])]
+    with tempfile.TemporaryDirectory() as scratch:
+        given = None if data is None else Path(scratch)
+        if given:
+            arguments = [*_store(data, given / GIVEN_DATA), *arguments]
+        request = Request.read(Composer(), arguments, multirun)
+        if request.sweep and not multirun:
+            raise UserError("That experiment is a sweep. Call runner.sweep instead of runner.run.")
+        return load(launch(request, given=given).folder)
+
+
+def _store(data: Any, path: Path) -> list[str]:
+    """Save the data as a table, so that the run can be resumed. Returns the overrides that read it."""
+    import pyarrow.parquet
+
+    from runner.data import files
+
+    overrides = ["task=table", "dataset=table", f"dataset.path={GIVEN_DATA}"]
+    if isinstance(data, tuple) and len(data) == 2:
+        table, features = files.with_target(*data)
+        overrides.append(f"dataset.target={table.column_names[-1]}")
+        overrides.append(f"dataset.features=[{','.join(map(quoted, features))}]")
+    else:
+        table = files.to_arrow(data)
+    pyarrow.parquet.write_table(table, path, use_dictionary=False)
+    return overrides

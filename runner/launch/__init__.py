@@ -1,0 +1,1 @@
+"""Takes a command through every other stage."""

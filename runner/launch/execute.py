@@ -1,0 +1,113 @@
+"""Trains stacks to their end, a slice of time at once, saving as it goes."""
+
+import traceback
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from pathlib import Path
+
+from runner.analysis.result import Result
+from runner.launch import start
+from runner.launch.grouping import Group, with_progress
+from runner.launch.setup import Setups
+from runner.launch.stack import Stack
+from runner.launch.workers import Slice, Workers
+from runner.store import checkpoints, files, runs
+from runner.store.plan import Job
+
+_RETRY_FACTOR = 1 / 3  # for a rate that `auto` chose on a shortened trial and that then diverged
+
+
+class Execution:
+    def __init__(
+        self,
+        folder: Path,
+        origin: str,
+        setups: Setups,
+        workers: Workers,
+        on_progress: Callable[[float], None],
+    ) -> None:
+        """`on_progress` is told of each advance, in runs."""
+        self.folder, self.origin, self.setups = folder, origin, setups
+        self.workers, self.on_progress = workers, on_progress
+        self.wanted: Collection[str] = ()
+        self.active: list[Stack] = []
+        self.flying: dict[Future[Slice], Stack] = {}
+        self.again: deque[Group] = deque()
+
+    def run(self, stacks: list[list[Job]], wanted: Collection[str]) -> None:
+        self.wanted = wanted
+        waiting = with_progress(self.folder, stacks, wanted)
+        try:
+            while self._fill(waiting):
+                for future in wait(self.flying, return_when=FIRST_COMPLETED).done:
+                    self._receive(future)
+        except KeyboardInterrupt:
+            started = [stack for stack in self.active if stack.progress.parts]
+            for stack in started:
+                stack.checkpoint()
+            for stack in started:
+                stack.write_runs(retry_auto=True)
+            raise
+
+    def _fill(self, waiting: Iterator[Group]) -> bool:
+        capacity = self.workers.capacity
+        while len(self.active) < capacity:
+            group = self.again.popleft() if self.again else next(waiting, None)
+            if group is None:
+                break
+            try:
+                setup = self.setups.get(group.jobs[0].config)
+                stack = Stack(
+                    self.folder, self.origin, group.jobs, self.wanted, setup, group.progress
+                )
+            except Exception as error:
+                self._fail(group.jobs, error)
+                continue
+            if group.lr is not None:
+                stack.state.lr[0] = group.lr
+            self.active.append(stack)
+            self.on_progress(stack.weight * stack.share_done)
+            self._submit(stack)
+        return bool(self.active)
+
+    def _submit(self, stack: Stack) -> None:
+        unchosen = stack.state.lr.isnan().nonzero().flatten().tolist()
+        bounds = {k: start.bound(stack.setup, stack.configs[k]) for k in unchosen}
+        future = self.workers.submit(stack.setup.problem, stack.recipe, stack.state, bounds)
+        self.flying[future] = stack
+
+    def _receive(self, future: Future[Slice]) -> None:
+        stack = self.flying.pop(future)
+        before, retries = stack.share_done, []
+        try:
+            trained = future.result()
+        except CancelledError as error:
+            raise ConnectionError("The Dask scheduler went away") from error
+        except Exception as error:
+            self.active.remove(stack)
+            self.on_progress(-stack.weight * before)
+            self._fail(stack.jobs, error)
+            return
+        stack.absorb(*trained)
+        if stack.done:
+            retries = stack.write_runs(retry_auto=True)
+            self.again += [Group([job], lr=lr * _RETRY_FACTOR) for job, lr in retries]
+            self.active.remove(stack)
+        else:
+            stack.save_if_due()
+            self._submit(stack)
+        self.on_progress(stack.weight * (stack.share_done - before) - len(retries))
+
+    def _fail(self, jobs: list[Job], error: Exception) -> None:
+        """A stack's runs are tried one by one, so that only those at fault fail."""
+        if len(jobs) > 1:
+            checkpoints.remove(self.folder, [job.name for job in jobs])
+            self.again += [Group([job]) for job in jobs if job.name in self.wanted]
+            return
+        (job,), folder = jobs, self.folder / jobs[0].name
+        runs.write_config(folder, job)
+        files.write(folder / "error.txt", "".join(traceback.format_exception(error)))
+        result = Result("failed", error=f"{type(error).__name__}: {error}")
+        runs.write_result(folder, result, job, self.origin)
+        self.on_progress(1)

@@ -1,0 +1,58 @@
+"""Starts a new run or sweep. Nothing is written, and torch is not imported, until its config is sound."""
+
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from runner import usercode
+from runner.data.load import GIVEN_DATA, Loader
+from runner.errors import UserError
+from runner.launch.request import Request
+from runner.store.plan import Plan
+
+if TYPE_CHECKING:
+    from runner.launch.session import Finished
+
+
+def launch(request: Request, flags: Sequence[str] = (), given: Path | None = None) -> "Finished":
+    """`given` is a folder that holds `GIVEN_DATA`, for data that came from Python."""
+    origin = Path.cwd()
+    usercode.search_in(origin)
+    loader = Loader(origin, given)
+    arguments = [axis.text for axis in request.axes]
+    plan = Plan(str(origin), request.sweep, arguments, list(flags))
+    if request.is_grid:
+        plan.jobs = request.grid()
+    first = (
+        plan.jobs[0] if plan.jobs else request.job([axis.choices[0] for axis in request.axes], 0, 1)
+    )
+    for name, count in Counter(job.name for job in plan.jobs).items():
+        if count > 1:
+            raise UserError(
+                f"hydra.sweep.subdir names {count} runs {name}. Include ${{hydra.job.num}}."
+            )
+    if not first.config.dataset.target:
+        loader.load(first.config)
+
+    from runner.launch import grouping, plugins, session
+    from runner.launch.setup import Setups
+    from runner.store import folders
+
+    setups = Setups(loader)
+    stacks = grouping.partition(plan.jobs or [first], setups)
+    with (
+        session.workers_at(first.config.cluster.address, plan.origin) as workers,
+        folders.claim(*request.folder()) as claimed,
+        session.resumable(folder := claimed.absolute()),
+    ):
+        if given:
+            shutil.copy(given / GIVEN_DATA, folder)
+        if plan.jobs:
+            plan.write(folder)
+        if request.is_grid and not plugins.needs_hydra(request):
+            session.train(folder, plan, stacks, {job.name for job in plan.jobs}, setups, workers)
+        else:
+            plugins.Bridge(request, folder, plan, setups, workers).run()
+        return session.finish(folder, plan)

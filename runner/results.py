@@ -1,0 +1,103 @@
+"""What `runner.run`, `runner.sweep` and `runner.load` return."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from runner.analysis.result import Result
+from runner.analysis.verdict import Verdict
+from runner.display import terminal
+from runner.display.text import plain
+from runner.errors import UserError
+from runner.store import files, history, runs, sweeps
+from runner.store.plan import Job, Plan, locate
+
+if TYPE_CHECKING:
+    from runner.launch.predict import Predictions
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class RunResult(Result):
+    """The fields of result.json, with the run's folder. Printing it gives the terminal's summary."""
+
+    folder: Path
+    _job: Job
+    _plan: Plan
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return self._job.tree
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """In a sweep, this run's value of each swept key."""
+        return self._job.values
+
+    @cached_property
+    def history(self) -> history.History:
+        """The columns of history.csv, as arrays."""
+        return history.read(self.folder)
+
+    def predict(self, data: Any) -> "Predictions":
+        """`data` is a file, a data frame, a dict of columns, a list of records or an array."""
+        from runner.launch.predict import predict  # imports torch and the table libraries
+
+        return predict(self.folder, data)
+
+    def __repr__(self) -> str:
+        return f"RunResult({self.diagnosis or self.status}, score={self.score():.6g}, folder={self.folder})"
+
+    def __str__(self) -> str:
+        return plain("\n".join(terminal.run_summary(self.folder, self._job, self._plan)))
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    """A sweep's runs and verdict. Printing it gives the terminal's summary."""
+
+    folder: Path
+    _plan: Plan = field(repr=False)
+
+    @cached_property
+    def _verdict(self) -> Verdict:
+        return sweeps.read_verdict(self.folder, self._plan)
+
+    @property
+    def verdict(self) -> dict[str, Any]:
+        """As in verdict.json."""
+        return dict(files.finite(self._verdict.to_json()))
+
+    @cached_property
+    def runs(self) -> list[RunResult]:
+        """Best first."""
+        jobs = {job.name: job for job in self._plan.jobs}
+        return [
+            _run(self.folder / run.name, jobs[run.name], self._plan) for run in self._verdict.runs
+        ]
+
+    @property
+    def best(self) -> RunResult:
+        name = sweeps.best_run(self.folder, self._verdict).name
+        return _run(
+            self.folder / name, next(j for j in self._plan.jobs if j.name == name), self._plan
+        )
+
+    def predict(self, data: Any) -> "Predictions":
+        """With the best run."""
+        return self.best.predict(data)
+
+    def __str__(self) -> str:
+        return plain("\n".join(terminal.sweep_summary(self.folder, self._plan, self._verdict)))
+
+
+def load(folder: Path) -> RunResult | SweepResult:
+    _, plan, job = locate(folder)
+    return _run(folder, job, plan) if job else SweepResult(folder, plan)
+
+
+def _run(folder: Path, job: Job, plan: Plan) -> RunResult:
+    result = runs.read_result(folder)
+    if result is None:
+        raise UserError(f"{folder} has no result yet. Finish it: python -m runner resume {folder}")
+    return RunResult(**vars(result), folder=folder, _job=job, _plan=plan)

@@ -1,0 +1,64 @@
+"""Claims output folders, so that no two launches share one."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from runner.errors import UserError
+
+_SIGNS_OF_USE = (
+    *("plan.json", "result.json", "history.csv", "model.pt", "summary.csv", "verdict.json"),
+    *("report.html", "loss.png", "fit.png", "fit.gif", "sweep.png", "events.out.tfevents.*"),
+    *(".hydra", "checkpoints", "*/result.json"),
+)
+
+
+@contextmanager
+def claim(wanted: Path, named: bool) -> Iterator[Path]:
+    """A locked folder without results. Unless the user named it, a taken name gets a suffix."""
+    try:
+        folder = wanted if named else _fresh(wanted)
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(
+            f"Cannot create {wanted}: {error.strerror}. "
+            "Choose another place with hydra.run.dir=FOLDER, or hydra.sweep.dir for a sweep."
+        ) from error
+    _refuse_if_used(folder)
+    with locked(folder):
+        _refuse_if_used(folder)  # another launch may have finished in between
+        yield folder
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The system lets go of the lock when its process ends, however that happens."""
+    try:
+        lock = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout as error:
+        raise UserError(f"{folder} is in use by another process. Wait for that to end.") from error
+    with lock:
+        yield
+
+
+def _fresh(wanted: Path) -> Path:
+    wanted.parent.mkdir(parents=True, exist_ok=True)
+    for attempt in count(1):
+        folder = wanted.with_name(f"{wanted.name}-{attempt}") if attempt > 1 else wanted
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            continue
+        break
+    return folder
+
+
+def _refuse_if_used(folder: Path) -> None:
+    if any(any(folder.glob(pattern)) for pattern in _SIGNS_OF_USE):
+        raise UserError(
+            f"{folder} already holds results. Name another folder, "
+            f"or carry on with: python -m runner resume {folder}"
+        )
