@@ -8,7 +8,6 @@ defaults:
   - scheduler: constant
   - task: linear
   - experiment: null
-  - override hydra/help: runner
 
 seed: 0  # start values and shuffling
 

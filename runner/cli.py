@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from runner.display.text import command, plain, short
+from runner.display.text import command, help_text, plain, short
 from runner.errors import Unfinished, UserError, counted
 
 if TYPE_CHECKING:
@@ -68,7 +68,10 @@ def _train(argv: Sequence[str]) -> int:
     args = parser.parse_intermixed_args(argv)
     directories = [found for found in (args.config_dir, args.config_path) if found]
     composer = Composer(directories, args.config_name or "config")
-    if args.help or args.hydra_help or args.cfg or args.info or args.shell_completion:
+    if args.help:
+        print(help_text(composer.options()), end="")
+        return 0
+    if args.hydra_help or args.cfg or args.info or args.shell_completion:
         _inspect(composer, parser, args)
         return 0
     if args.resolve or args.experimental_rerun:
@@ -103,9 +106,7 @@ def _inspect(
     chosen = [axis.choices[0] for axis in overrides.parse(args.overrides, composer.loader)]
     args.overrides = [override.text for override in chosen]
     with composer.explaining(chosen):
-        if args.help:
-            hydra.app_help(name, parser, args)
-        elif args.hydra_help:
+        if args.hydra_help:
             hydra.hydra_help(name, parser, args)
         elif args.cfg:
             hydra.show_cfg(name, args.overrides, args.cfg, args.package, args.resolve)

@@ -55,7 +55,8 @@ def _least_absolute(batch: Batch, basis: Tensor) -> Solution:
     if not dual.success:
         return Solution(reason="The linear program for the optimum did not finish.")
     theta = basis @ torch.from_numpy(-dual.eqlin.marginals * size)
-    least = float((theta @ x - y).abs().sum()) * scale
+    error = (theta @ x - y).abs()
+    least = float(error.sum()) * scale if error.max() > 1e-13 * size else 0.0
     return Solution(theta[None].numpy(), least, least)
 
 

@@ -16,6 +16,7 @@ from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.object_type import ObjectType
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -62,8 +63,13 @@ class Composer:
         self.name = name
         self.loader = ConfigLoaderImpl(search_path)
         self.hydra = Hydra("runner", self.loader)
-        self._groups = set(self.loader.list_groups(""))
+        self._groups = set(self.loader.repository.get_group_options("", ObjectType.GROUP))
         self._bases: dict[tuple[str, ...], _Base] = {}
+
+    def options(self) -> dict[str, list[str]]:
+        """Of each group, the user's own included."""
+        groups = (*_NAMED_GROUPS, *sorted(self._groups - {*_NAMED_GROUPS, "hydra"}))
+        return {group: self.loader.repository.get_group_options(group) for group in groups}
 
     def compose(self, overrides: Sequence[Override]) -> DictConfig:
         """Hydra's own composition, `hydra` node included."""

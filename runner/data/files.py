@@ -159,8 +159,8 @@ def _read_text(
                 block_size=4 * _SAMPLE_BYTES,
             ),
             pyarrow.csv.ParseOptions(
-                layout.separator,
-                newlines_in_values='"' in sample or b'"' in content,
+                delimiter=layout.separator,
+                newlines_in_values=b'"' in content,
                 ignore_empty_lines=False,  # so that messages count rows as a spreadsheet does
                 invalid_row_handler=skip,
             ),

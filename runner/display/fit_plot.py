@@ -13,6 +13,7 @@ from PIL import Image
 from runner.analysis.scores import probabilities
 from runner.data.table import Array
 from runner.display import style
+from runner.errors import counted
 from runner.store.model import StoredModel
 
 Show = Callable[[Array], list[Artist]]  # adds the model's outputs to a picture of the data
@@ -58,7 +59,7 @@ def _stage(figure: Figure, model: StoredModel) -> Callable[[int, Array], list[Ar
         style.legend(axes, "upper left")
 
     def at(epoch: int, outputs: Array) -> list[Artist]:
-        axes.set_title(f"{style.clipped(model.schema.target)}: the fit after {epoch:,} epochs")
+        axes.set_title(f"The fit after {counted(epoch, 'epoch')}")
         return show(np.nan_to_num(outputs).clip(-1e30, 1e30))
 
     return at
@@ -71,7 +72,7 @@ def _points(axes: Any, model: StoredModel, points: Array) -> list[Artist]:
             *values,
             s=size,
             color=style.SPLIT_COLOURS[split],
-            alpha=0.8,
+            alpha=0.85,
             linewidths=0,
             label=f"{style.SPLIT_NAMES[split]} rows",
             zorder=3,

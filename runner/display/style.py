@@ -95,10 +95,10 @@ def clipped(label: str, most: int = 48) -> str:
 
 
 def scale(axes: Axes, which: str, values: Array, ceiling: float = math.inf) -> None:
-    """Fit an axis to the values up to `ceiling`, on a log scale if they span over a factor of 20."""
+    """Fit an axis to the values up to `ceiling`, on a log scale if they span over a factor of 10."""
     values = values[np.isfinite(values) & (values <= min(ceiling, 1e100))]
     positive = values[values > 0]
-    if len(positive) and values.min() >= 0 and positive.max() > 20 * positive.min():
+    if len(positive) and values.min() >= 0 and positive.max() > 10 * positive.min():
         low, high = max(positive.min(), positive.max() * 1e-20), positive.max()
         margin = (high / low) ** 0.05
         axes.set(**{f"{which}scale": "log", f"{which}lim": (low / margin, high * margin)})

@@ -29,7 +29,7 @@ _CURVE_ROWS = 150
 def draw(folder: Path, verdict: Verdict) -> bytes:
     with style.figure(13, 5.2) as figure:
         left, right = figure.subplots(1, 2, width_ratios=(1, 1.12))
-        figure.subplots_adjust(right=0.95)
+        figure.subplots_adjust(right=0.92)
         _scores(left, verdict)
         _curves(right, folder, verdict)
         return style.png(figure)
@@ -73,7 +73,9 @@ def _scores(axes: Axes, verdict: Verdict) -> None:
         axes.set_xlim(-0.5, len(labels) - 0.5)
     means = np.array([setting.mean for setting in settings])
     finite = means[np.isfinite(means)]
-    style.scale(axes, "y", means, ceiling=1e3 * np.median(abs(finite)) if len(finite) else np.inf)
+    style.scale(
+        axes, "y", means, ceiling=100 * np.quantile(abs(finite), 0.9) if len(finite) else np.inf
+    )
 
     lines = grouped(settings, lambda s: describe(apart_from(key, values[id(s)])))
     for i, line in enumerate(evenly(lines, 40)):
@@ -96,8 +98,9 @@ def _scores(axes: Axes, verdict: Verdict) -> None:
     if lost := [x[id(setting)] for setting in settings if setting.lost]:
         axes.plot(
             lost,
-            [0.985] * len(lost),
+            [1] * len(lost),
             "x",
+            clip_on=False,
             color="crimson",
             transform=axes.get_xaxis_transform(),
             label="diverged or failed",

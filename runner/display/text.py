@@ -7,6 +7,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 
+def help_text(options: dict[str, list[str]]) -> str:
+    groups = (f"  {group:<13} {', '.join(names)}" for group, names in options.items())
+    return Path(__file__).with_name("help.txt").read_text("utf-8").format(groups="\n".join(groups))
+
+
 def plain(text: str) -> str:
     """Without the control characters by which a column's name could steer a terminal."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", text)
@@ -39,7 +44,8 @@ def command(*words: object) -> str:
 def amended(overrides: Iterable[str], changes: Sequence[str]) -> list[str]:
     """`overrides` with `changes` in place of the same keys, and without a folder that is now taken."""
     replaced = {*map(_key, changes), "hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir"}
-    return [*(text for text in overrides if _key(text) not in replaced), *changes]
+    kept = [text for text in overrides if _key(text) not in replaced]
+    return [*sorted(kept, key=lambda text: _key(text) not in ("task", "experiment")), *changes]
 
 
 def short(path: Path) -> str:

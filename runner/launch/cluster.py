@@ -10,14 +10,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from runner.errors import UserError
-from runner.launch.workers import Slice, Workers, train_slice
-from runner.training.loop import Recipe
+from runner.launch.workers import Slice, Work, Workers
 from runner.training.problem import Problem
-from runner.training.state import State
-from runner.training.tuning import Bound
 
 try:
     import cloudpickle
@@ -42,9 +37,7 @@ class Cluster:
         """Twice the threads, so that no worker waits while its last result is being written."""
         return 2 * max(1, self.client.scheduler_info()["total_threads"])
 
-    def submit(
-        self, problem: Problem, recipe: Recipe, state: State, bounds: dict[int, Bound]
-    ) -> Future[Slice]:
+    def submit(self, problem: Problem, work: Work) -> Future[Slice]:
         # Sent as a task, not scattered: the scheduler can then redo it if its worker dies.
         sent = self._sent.pop(id(problem), None)
         if sent is None:
@@ -54,11 +47,9 @@ class Cluster:
                     self.client.submit(cloudpickle.loads, self._pack(problem), pure=False),
                 )
         self._sent[id(problem)] = sent
-        if len(self._sent) > 2 and len(self._sent) > self.capacity:
+        if len(self._sent) > self.capacity:
             del self._sent[next(iter(self._sent))]
-        future: Future[Slice] = self.executor.submit(
-            _work, sent[1], self._pack((recipe, state, bounds))
-        )
+        future: Future[Slice] = self.executor.submit(_train, sent[1], self._pack(work))
         return future
 
     def _pack(self, content: object) -> bytes:
@@ -71,10 +62,9 @@ class Cluster:
         return bytes(cloudpickle.dumps(content))
 
 
-def _work(problem: Problem, packed: bytes) -> Slice:
-    torch.set_num_threads(1)  # Dask runs a task on each core already
-    recipe, state, bounds = cloudpickle.loads(packed)
-    return train_slice(problem, recipe, state, bounds, _SLICE_SECONDS)
+def _train(problem: Problem, packed: bytes) -> Slice:
+    work: Work = cloudpickle.loads(packed)
+    return work.train(problem, _SLICE_SECONDS, threads=1)  # Dask runs a task on each core
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from runner.launch import start
 from runner.launch.grouping import Group, with_progress
 from runner.launch.setup import Setups
 from runner.launch.stack import Stack
-from runner.launch.workers import Slice, Workers
+from runner.launch.workers import Slice, Work, Workers
 from runner.store import checkpoints, files, runs
 from runner.store.plan import Job
 
@@ -31,12 +31,13 @@ class Execution:
         self.folder, self.origin, self.setups = folder, origin, setups
         self.workers, self.on_progress = workers, on_progress
         self.wanted: Collection[str] = ()
+        self.alone = True
         self.active: list[Stack] = []
         self.flying: dict[Future[Slice], Stack] = {}
         self.again: deque[Group] = deque()
 
     def run(self, stacks: list[list[Job]], wanted: Collection[str]) -> None:
-        self.wanted = wanted
+        self.wanted, self.alone = wanted, len(stacks) == 1
         waiting = with_progress(self.folder, stacks, wanted)
         try:
             while self._fill(waiting):
@@ -74,8 +75,8 @@ class Execution:
     def _submit(self, stack: Stack) -> None:
         unchosen = stack.state.lr.isnan().nonzero().flatten().tolist()
         bounds = {k: start.bound(stack.setup, stack.configs[k]) for k in unchosen}
-        future = self.workers.submit(stack.setup.problem, stack.recipe, stack.state, bounds)
-        self.flying[future] = stack
+        work = Work(stack.recipe, stack.state, bounds, self.alone)
+        self.flying[self.workers.submit(stack.setup.problem, work)] = stack
 
     def _receive(self, future: Future[Slice]) -> None:
         stack = self.flying.pop(future)

@@ -12,6 +12,7 @@ from runner.analysis.verdict import grouped
 from runner.errors import UserError
 from runner.launch.setup import Setups, recipe_of, setup_key
 from runner.launch.stack import Progress
+from runner.launch.workers import THREAD_SECONDS, THREADS
 from runner.store import checkpoints, history, runs
 from runner.store.checkpoints import Checkpoint
 from runner.store.history import History
@@ -50,14 +51,14 @@ def partition(jobs: Sequence[Job], setups: Setups) -> list[list[Job]]:
         by_setup.setdefault(setup, {}).setdefault(rest, []).append(job)
     stacks = []
     for alike in (alike for groups in by_setup.values() for alike in groups.values()):
-        count = math.ceil(len(alike) / _stack_size(alike, setups))
+        count = _stack_count(alike, setups)
         stacks += [
             alike[len(alike) * i // count : len(alike) * (i + 1) // count] for i in range(count)
         ]
     return stacks
 
 
-def _stack_size(alike: list[Job], setups: Setups) -> int:
+def _stack_count(alike: list[Job], setups: Setups) -> int:
     config = alike[0].config
     try:
         if config.dataset.name in ("table", "custom"):
@@ -70,11 +71,18 @@ def _stack_size(alike: list[Job], setups: Setups) -> int:
                     )
                 job.fingerprint = fingerprint
         problem = setups.get(config).problem
-        return 1 if recipe_of(config).method.torch_class else cost.stack_size(problem, config.train)
+        if recipe_of(config).method.torch_class:
+            return len(alike)
     except UserError:
         raise
     except Exception:
-        return 1  # the user's code raised; each run will fail by itself and keep the error
+        return len(alike)  # the user's code raised; each run will fail and keep the error
+    count = math.ceil(len(alike) / cost.stack_size(problem, config.train))
+    even = math.ceil(count / THREADS) * THREADS  # so that no thread is left idle at the end
+    load = cost.arithmetic_seconds(problem, config.train, len(alike) // even)
+    return (
+        even if even <= len(alike) and load >= THREAD_SECONDS and not problem.users_code else count
+    )
 
 
 def with_progress(

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 
 from runner.config.schema import TrainConfig
-from runner.training.problem import Batch, Problem
+from runner.training.losses import ALL_ZERO, BinaryCrossEntropy
+from runner.training.networks import Linear
+from runner.training.problem import CACHE_VALUES, Batch, Problem
 
 
 def steps_per_epoch(rows: int, train: TrainConfig) -> int:
@@ -27,7 +29,7 @@ def shuffled(rows: int, seed: int, epoch: int) -> Tensor:
 
 class Batches:
     def __init__(self, problem: Problem, train: TrainConfig, seeds: Sequence[int]) -> None:
-        self.split, self.averaged, self.shuffle = problem.train, problem.averaged, train.shuffle
+        self.problem, self.split, self.shuffle = problem, problem.train, train.shuffle
         self.size = min(train.batch_size or self.split.rows, self.split.rows)
         self.per_epoch = steps_per_epoch(self.split.rows, train)
         position = {seed: i for i, seed in enumerate(dict.fromkeys(seeds))}
@@ -36,16 +38,24 @@ class Batches:
 
     def between(self, start: int, stop: int) -> Iterator[Batch]:
         if self.per_epoch == 1:
-            return repeat(self.split.whole, stop - start)
+            return repeat(self._full_batch(), stop - start)
         return self._mini_batches(start, stop)
 
+    def _full_batch(self) -> Batch:
+        x, y, scale = self.split.whole
+        linear, loss = isinstance(self.problem.network, Linear), self.problem.loss
+        if linear and isinstance(loss, BinaryCrossEntropy) and x.numel() <= CACHE_VALUES:
+            return x * (1 - 2 * y), ALL_ZERO, scale  # a row of class 1 is its negative of class 0
+        return x, y, scale
+
     def _mini_batches(self, start: int, stop: int) -> Iterator[Batch]:
+        averaged = self.problem.averaged
         while start < stop:
             epoch, first = divmod(start, self.per_epoch)
             count = min(stop - start, self.per_epoch - first)
             x, y = self._rows(epoch, slice(first * self.size, (first + count) * self.size))
             for part, target in zip(x.split(self.size, -1), y.split(self.size, -1), strict=True):
-                yield part, target, 1 / target.shape[-1] if self.averaged else 1.0
+                yield part, target, 1 / target.shape[-1] if averaged else 1.0
             start += count
 
     def _rows(self, epoch: int, span: slice) -> tuple[Tensor, Tensor]:

@@ -23,6 +23,8 @@ class Module(Network):
     Where `vmap` accepts it, a stack shares each call. Otherwise every run trains alone.
     """
 
+    users_code = True
+
     def __init__(self, build: Callable[[], nn.Module], outputs: int, x: Tensor) -> None:
         """`x` is a few rows to try the module on."""
         self.build, self.outputs, self.sample = build, outputs, x
@@ -62,12 +64,15 @@ class Module(Network):
             return torch.cat([self._alone(run, x, training=False) for run in theta])
 
     def gradient(self, theta: Tensor, x: Tensor, y: Tensor, loss: Loss, scale: float) -> Tensor:
+        sources = self.learned
         if len(theta) > 1:
-            return super().gradient(theta, x, y, loss, scale)
-        with torch.enable_grad():
-            z = self._alone(theta[0], x, training=True)
+            sources = [theta.detach().requires_grad_()]
+        with EXCLUSIVE, torch.enable_grad():
+            z = self.forward(sources[0], x) if len(theta) > 1 else self._alone(theta[0], x, True)
         slope = loss.slope(z.detach().clone(), y).mul_(scale * loss.gain)
-        slopes = torch.autograd.grad(z, self.learned, slope, materialize_grads=True)
+        slopes = torch.autograd.grad(z, sources, slope, materialize_grads=True)
+        if len(theta) > 1:
+            return slopes[0][:, : self.trainable]
         if self.size > self.trainable:  # keep what the call changed, such as running statistics
             kept = list(_tensors(self.module).values())[len(self.learned) :]
             theta[0, self.trainable :] = torch.cat([t.flatten().to(theta.dtype) for t in kept])
@@ -143,6 +148,7 @@ class FunctionLoss(Loss):
     y_scale: float
     power = 2
     stacks = True
+    users_code = True
 
     def total(self, z: Tensor, y: Tensor) -> Tensor:
         y = y.expand_as(z)

@@ -12,7 +12,8 @@ from torch import Tensor
 from runner.config.schema import SchedulerConfig, TrainConfig
 from runner.training import cost
 from runner.training.batches import Batches, derived_seed, steps_per_epoch
-from runner.training.custom import EXCLUSIVE, Module
+from runner.training.custom import EXCLUSIVE
+from runner.training.losses import OnProbabilities
 from runner.training.networks import Linear
 from runner.training.optimizers import Method, rate_factor
 from runner.training.problem import Problem
@@ -56,27 +57,35 @@ def advance(
     batches = Batches(problem, train, state.seed.tolist())
     per_epoch, last = batches.per_epoch, total_steps(problem, recipe)
     per_row = per_epoch * train.interval
-    chunk = cost.steps_per_chunk(problem, train, len(state), recipe.method.torch_class is not None)
     scheduled, alone = recipe.scheduler.name != "constant", not problem.network.stacks
 
+    def follow_schedule(step: int) -> None:
+        optimizer.scale_rate(rate_factor(recipe.scheduler, step // per_epoch, train.epochs))
+
+    def take_steps(start: int, stop: int) -> dict[int, Tensor]:
+        """The hot loop. It only updates the parameters and takes snapshots of them, by epoch."""
+        snapshots = {}
+        for step, batch in enumerate(batches.between(start, stop), start + 1):
+            if alone:
+                _reseed(derived_seed(int(state.seed), "step", step), state.theta.device)
+            optimizer.step(batch, step)
+            if scheduled and step % per_epoch == 0:
+                follow_schedule(step)
+            if step % per_row == 0 or step == last:
+                snapshots[step // per_epoch] = state.theta.clone()
+        return snapshots
+
+    users_optimizer = recipe.method.torch_class is not None
+    if not (problem.users_code or users_optimizer or isinstance(problem.loss, OnProbabilities)):
+        take_steps = torch.inference_mode()(take_steps)  # nothing needs autograd
+    chunk = cost.steps_per_chunk(problem, train, len(state), users_optimizer)
     rows = [_record(problem, recipe, state, {0: state.theta.clone()})] if state.step == 0 else []
-    optimizer.scale_rate(rate_factor(recipe.scheduler, state.step // per_epoch, train.epochs))
+    follow_schedule(state.step)
     with _own_randomness(problem):
         while not is_done(problem, recipe, state):
             # Chunks end at fixed steps, never by the clock, so that results repeat to the bit.
             stop = min(last, (state.step // chunk + 1) * chunk)
-            snapshots = {}
-            for step, batch in enumerate(batches.between(state.step, stop), state.step + 1):
-                if alone:
-                    _reseed(derived_seed(int(state.seed), "step", step), state.theta.device)
-                optimizer.step(batch, step)
-                if scheduled and step % per_epoch == 0:
-                    optimizer.scale_rate(
-                        rate_factor(recipe.scheduler, step // per_epoch, train.epochs)
-                    )
-                if step % per_row == 0 or step == last:
-                    snapshots[step // per_epoch] = state.theta.clone()
-            state.step = stop
+            snapshots, state.step = take_steps(state.step, stop), stop
             if snapshots:
                 rows.append(_record(problem, recipe, state, snapshots))
             if time.monotonic() >= deadline:
@@ -116,7 +125,7 @@ def _record(problem: Problem, recipe: Recipe, state: State, snapshots: dict[int,
 def _working_copy(state: State, problem: Problem) -> State:
     state, device = copy.deepcopy(state), problem.train.x.device
     state.theta, state.kept = state.theta.to(device).contiguous(), state.kept.to(device)
-    if isinstance(problem.network, Linear) and problem.network.outputs == 1:
+    if isinstance(problem.network, Linear) and problem.network.is_narrow:
         state.theta = state.theta.T.contiguous().T  # runs adjacent in memory, like the gradient
     return state
 
@@ -124,7 +133,7 @@ def _working_copy(state: State, problem: Problem) -> State:
 @contextmanager
 def _own_randomness(problem: Problem) -> Iterator[None]:
     """A user's module may draw from torch's global generator. Leave that as we found it."""
-    if isinstance(problem.network, Module):
+    if problem.network.users_code:
         with EXCLUSIVE, torch.random.fork_rng([]):
             yield
     else:

@@ -13,11 +13,14 @@ from torch.nn import functional
 
 from runner.config.schema import LossConfig
 
+ALL_ZERO = torch.zeros(())  # targets that are known to be 0, which saves subtracting them
+
 
 class Loss:
     gain = 1.0  # a constant that `slope` leaves out, for the matrix product to apply
     power = 0  # scaling the target by s scales the loss by s ** power
     squared = False
+    users_code = False
     max_curvature: float | None = None  # of the loss in z, where it bounds the stable rate
 
     def total(self, z: Tensor, y: Tensor) -> Tensor:
@@ -76,7 +79,7 @@ class BinaryCrossEntropy(Loss):
         return -functional.logsigmoid(z * (2 * y - 1)).sum(-1)
 
     def slope(self, z: Tensor, y: Tensor) -> Tensor:
-        return z.sigmoid_().sub_(y)
+        return z.sigmoid_() if y is ALL_ZERO else z.sigmoid_().sub_(y)
 
 
 class CrossEntropy(Loss):

@@ -14,13 +14,17 @@ from torch.nn import functional
 from runner.config.schema import InitConfig
 from runner.training.losses import Loss
 
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "relu": torch.relu_,
-    "tanh": torch.tanh_,
-    "sigmoid": torch.sigmoid_,
-    "gelu": functional.gelu,
-    "silu": functional.silu,
+_aten = torch.ops.aten
+# Each function, which may overwrite its input z, beside its derivative times `slope`.
+ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], Callable[..., Tensor]]] = {
+    "relu": (torch.relu_, lambda slope, z: _aten.threshold_backward(slope, z, 0, grad_input=slope)),
+    "tanh": (torch.tanh_, _aten.tanh_backward),
+    "sigmoid": (torch.sigmoid_, _aten.sigmoid_backward),
+    "gelu": (functional.gelu, _aten.gelu_backward),
+    "silu": (functional.silu, _aten.silu_backward),
 }
+_WIDE = 12  # inputs, from which a matrix product is bound by arithmetic
+_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
 class Network:
@@ -28,6 +32,7 @@ class Network:
     trainable: int  # the first so many of the P
     width: int  # values computed for each row, a measure of memory
     stacks = True  # whether runs can share a step
+    users_code = False
 
     def start(self, seed: int) -> Tensor:
         """(P,)"""
@@ -49,11 +54,7 @@ class Network:
 
     def gradient(self, theta: Tensor, x: Tensor, y: Tensor, loss: Loss, scale: float) -> Tensor:
         """Of `scale` times the total loss, (K, trainable)."""
-        with torch.enable_grad():
-            leaf = theta.detach().requires_grad_()
-            z = self.forward(leaf, x)
-        slope = loss.slope(z.detach().clone(), y).mul_(scale * loss.gain)
-        return torch.autograd.grad(z, leaf, slope)[0][:, : self.trainable]
+        raise NotImplementedError
 
 
 class Linear(Network):
@@ -63,6 +64,7 @@ class Linear(Network):
         self.inputs, self.outputs, self.init = inputs, outputs, init
         self.size = self.trainable = outputs * (inputs + 1)
         self.width = outputs
+        self.is_narrow = outputs == 1 and inputs < _WIDE
 
     def start(self, seed: int) -> Tensor:
         generator = torch.Generator().manual_seed(seed)
@@ -74,15 +76,16 @@ class Linear(Network):
 
     def forward(self, theta: Tensor, x: Tensor) -> Tensor:
         if self.outputs == 1 and x.dim() == 2:
-            return torch.mm(theta, x)
-        return _affine(theta, x, self.outputs).squeeze(1)
+            return _product(theta, x)
+        return _by_runs(theta.reshape(len(theta), self.outputs, -1), x).squeeze(1)
 
     def gradient(self, theta: Tensor, x: Tensor, y: Tensor, loss: Loss, scale: float) -> Tensor:
-        slope = loss.slope(self.forward(theta, x), y)
-        if slope.dim() == x.dim() == 2:  # x @ slope.T measures twice as fast as slope @ x.T
-            return torch.addmm(x[:, :1], x, slope.T, beta=0, alpha=scale * loss.gain).T
-        product = slope.view(len(theta), self.outputs, -1) @ x.mT
-        return product.flatten(1).mul_(scale * loss.gain)
+        if self.is_narrow and x.dim() == 2:
+            slope = loss.slope(torch.mm(theta, x), y)
+            # x @ slope.T measures up to twice as fast as slope @ x.T. With beta 0, theta is unread.
+            return torch.addmm(theta.T, x, slope.T, beta=0, alpha=scale * loss.gain).T
+        slope = loss.slope(self.forward(theta, x), y).view(len(theta), self.outputs, -1)
+        return _by_runs(slope, x.mT).flatten(1).mul_(scale * loss.gain)
 
 
 class Mlp(Network):
@@ -108,18 +111,45 @@ class Mlp(Network):
         return parts
 
     def forward(self, theta: Tensor, x: Tensor) -> Tensor:
+        return self._pass(theta, x)[0]
+
+    def gradient(self, theta: Tensor, x: Tensor, y: Tensor, loss: Loss, scale: float) -> Tensor:
+        output, hidden = self._pass(theta, x)
+        slope = loss.slope(output, y).view(len(theta), self.layers[-1][1], -1)
+        layers = []
+        for weight, z, activated in reversed(hidden):
+            layers.append(torch.cat([slope @ activated.mT, slope.sum(-1, keepdim=True)], dim=-1))
+            slope = weight.mT * slope if weight.shape[1] == 1 else weight.mT @ slope
+            slope = ACTIVATIONS[self.activation][1](slope, z)
+        layers.append(_by_runs(slope, x.mT))
+        return torch.cat([layer.flatten(1) for layer in layers[::-1]], 1).mul_(scale * loss.gain)
+
+    def _pass(self, theta: Tensor, x: Tensor) -> tuple[Tensor, list[tuple[Tensor, Tensor, Tensor]]]:
+        """The output, and each later layer's weights with its input before and after activation."""
         first, *rest = theta.split(self.sizes, dim=1)
-        z = _affine(first, x, self.layers[0][1])
+        z, hidden = _by_runs(first.view(len(theta), self.layers[0][1], -1), x), []
         for flat, (inputs, outputs) in zip(rest, self.layers[1:], strict=True):
             weight, bias = flat.view(-1, outputs, inputs + 1).split([inputs, 1], dim=-1)
-            z = torch.baddbmm(bias, weight, ACTIVATIONS[self.activation](z))
-        return z.squeeze(1)
+            activated = ACTIVATIONS[self.activation][0](z)
+            hidden.append((weight, z, activated))
+            z = torch.baddbmm(bias, weight, activated)
+        return z.squeeze(1), hidden
 
 
-def _affine(theta: Tensor, x: Tensor, outputs: int) -> Tensor:
-    """(K, outputs, N). Where the runs share their rows, it is one matrix product for them all."""
-    weights = theta.reshape(len(theta), outputs, -1)
-    return weights @ x if x.dim() == 3 else weights.contiguous() @ x
+def _by_runs(left: Tensor, right: Tensor) -> Tensor:
+    """(K, A, B) @ (K, B, C), or @ (B, C), which is then one matrix product for all the runs."""
+    if right.dim() == 3:
+        return torch.bmm(left, right)
+    return _product(left.flatten(0, 1), right).view(*left.shape[:2], -1)
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right`. For large ones oneDNN measures 1.7 times as fast as torch's default."""
+    rows, inner = left.shape
+    large = rows >= 16 and inner > _WIDE and right.shape[1] > _WIDE and rows * right.numel() > 2e6
+    if large and _ONEDNN and left.is_cpu and left.dtype == torch.float32:
+        return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
+    return torch.mm(left, right)
 
 
 def _layer(inputs: int, outputs: int, generator: torch.Generator, init: InitConfig) -> Tensor:

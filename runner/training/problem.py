@@ -44,6 +44,10 @@ class Problem:
     def train(self) -> Split:
         return self.splits["train"]
 
+    @property
+    def users_code(self) -> bool:
+        return self.network.users_code or self.loss.users_code
+
     def value(self, theta: Tensor, batch: Batch) -> Tensor:
         x, y, scale = batch
         return self.loss.total(self.network.forward(theta, x), y) * scale

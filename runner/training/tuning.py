@@ -8,7 +8,7 @@ import torch
 
 from runner.training import cost
 from runner.training.batches import shuffled, steps_per_epoch
-from runner.training.loop import Recipe, advance, is_done, total_steps
+from runner.training.loop import Recipe, Rows, advance, is_done, total_steps
 from runner.training.losses import L1
 from runner.training.problem import Problem, Split
 from runner.training.state import State, Stop
@@ -17,6 +17,8 @@ _CANDIDATES = 32
 _FEW_CANDIDATES = 8  # where they cannot share a stack
 _FREE_SECONDS = 0.9  # start-up takes longer than this, so the search may always spend it
 _SAMPLE_ROWS = 2000
+_LEAST_STEPS = 20
+_TRIAL_ROWS = 100  # of history
 
 
 @dataclass(frozen=True)
@@ -29,104 +31,106 @@ class Bound:
 
 def choose_rate(problem: Problem, recipe: Recipe, run: State, bound: Bound) -> float:
     """The best rate for `run`, a stack of one at its start."""
-    stacks = problem.network.stacks and recipe.method.torch_class is None
-    count = _CANDIDATES if stacks else _FEW_CANDIDATES
-    trial, trial_recipe = _affordable(problem, recipe, count, stacks)
-    cut_short = trial is not problem or trial_recipe.train.epochs < recipe.train.epochs
-    low, high = _first_range(problem, recipe, run)
+    trial = _Trial.affordable(problem, recipe)
+    cut_short = trial.problem.train is not problem.train or trial.epochs < recipe.train.epochs
+    low, high = _lowest_rate(problem, recipe), 30.0
     if bound.rate:
         # A shortened trial cannot show that a rate near or past the bound would have settled.
         reach = 0.95 if cut_short else 1 if bound.binding else 100
         low, high = bound.rate * 1e-6, bound.rate * reach
-    rates = np.geomspace(low, high, count)
-    spacing = rates[1] / rates[0]
-    best = _best(trial, trial_recipe, run, rates, stacks)
-    finer = np.geomspace(best / spacing, min(best * spacing, high), count - 1)
-    best = _best(trial, trial_recipe, run, np.append(finer, best), stacks)
+    rates = np.geomspace(low, high, trial.candidates)
+    best, spacing = trial.best(run, rates), rates[1] / rates[0]
+    finer = np.geomspace(best / spacing, min(best * spacing, high), trial.candidates - 1)
+    best = trial.best(run, np.append(finer, best))
     return best / 2 if cut_short and not bound.rate else best
 
 
-def _first_range(problem: Problem, recipe: Recipe, run: State) -> tuple[float, float]:
-    """Wide, and reaching down further where large inputs or a summed loss steepen the gradient."""
-    x, _, scale = problem.train.whole
+def _lowest_rate(problem: Problem, recipe: Recipe) -> float:
+    """Lower where large inputs or a summed loss steepen the gradient."""
     rows = 1 if problem.averaged else recipe.train.batch_size or problem.train.rows
-    steepness = float(x.double().square().sum()) / problem.train.rows * rows
-    return min(1e-6, 1e-3 / steepness), 30.0
+    steepness = float(problem.train.whole[0].norm()) ** 2 / problem.train.rows * rows
+    return min(1e-6, 1e-3 / min(steepness, 1e30))
 
 
-def _affordable(
-    problem: Problem, recipe: Recipe, count: int, stacks: bool
-) -> tuple[Problem, Recipe]:
-    """The run itself if two rounds of it fit the budget, else fewer rows and then fewer epochs."""
+@dataclass(frozen=True)
+class _Trial:
+    """The run as candidates train it: on its training rows alone, and without patience."""
 
-    def seconds(trial: Problem, runs: int) -> float:
-        together = min(runs, cost.stack_size(trial, train)) if stacks else 1
-        step = cost.step_seconds(trial, train, together) + 2e-4 * bool(recipe.method.torch_class)
-        return step * runs / together * total_steps(trial, recipe)
+    problem: Problem
+    recipe: Recipe
 
-    train = recipe.train
-    may_stop_early = train.patience or train.tolerance
-    budget = (_FREE_SECONDS + (0 if may_stop_early else 0.6 * seconds(problem, 1))) / 2
-    trial = replace(problem, splits={"train": problem.train})
-    if seconds(trial, count) <= budget:
-        return problem, recipe
-    rows = max(_SAMPLE_ROWS, 10 * len(problem.train.x), 2 * (train.batch_size or 0))
-    full_batch = steps_per_epoch(problem.train.rows, train) == 1
-    if rows < (problem.train.whole[0].shape[1] if full_batch else problem.train.rows):
-        trial = replace(problem, splits={"train": _sample(problem, rows, full_batch)})
-    epochs = int(train.epochs * budget / seconds(trial, count))
-    least = math.ceil(20 / steps_per_epoch(trial.train.rows, train))
-    shorter = replace(train, epochs=min(train.epochs, max(epochs, least)), log_every=None)
-    return trial, replace(recipe, train=shorter)
+    @classmethod
+    def of(cls, problem: Problem, split: Split, recipe: Recipe, epochs: int) -> "_Trial":
+        interval = max(1, epochs // _TRIAL_ROWS)
+        if recipe.train.tolerance:  # to see as soon as the run would that a candidate has arrived
+            interval = recipe.train.interval
+        train = replace(recipe.train, epochs=epochs, patience=None, log_every=interval)
+        recipe = replace(recipe, train=train, frames=frozenset())
+        return cls(replace(problem, splits={"train": split}), recipe)
+
+    @classmethod
+    def affordable(cls, problem: Problem, recipe: Recipe) -> "_Trial":
+        """The whole run if two rounds of it fit the budget, else fewer rows, then fewer epochs."""
+        train = recipe.train
+        trial = cls.of(problem, problem.train, recipe, train.epochs)
+        may_stop_early = train.patience or train.tolerance
+        budget = (_FREE_SECONDS + (0 if may_stop_early else 0.6 * trial.seconds(1))) / 2
+        rows = max(_SAMPLE_ROWS, 10 * len(problem.train.x), 2 * (train.batch_size or 0))
+        if trial.seconds(trial.candidates) > budget and rows < cost.rows_per_epoch(problem, train):
+            trial = cls.of(problem, _sample(problem.train, rows), recipe, train.epochs)
+        least = math.ceil(_LEAST_STEPS / steps_per_epoch(trial.problem.train.rows, train))
+        while trial.epochs > least and trial.seconds(trial.candidates) > budget:
+            trial = cls.of(problem, trial.problem.train, recipe, int(0.8 * trial.epochs))
+        return trial
+
+    @property
+    def epochs(self) -> int:
+        return self.recipe.train.epochs
+
+    @property
+    def stack_size(self) -> int:
+        alone = self.recipe.method.torch_class is not None
+        return 1 if alone else cost.stack_size(self.problem, self.recipe.train)
+
+    @property
+    def candidates(self) -> int:
+        return _CANDIDATES if self.stack_size > 1 else _FEW_CANDIDATES
+
+    def seconds(self, runs: int) -> float:
+        together = min(runs, self.stack_size)
+        step = cost.step_seconds(self.problem, self.recipe.train, together)
+        step += 1e-4 * (self.recipe.method.torch_class is not None)
+        return step * runs / together * total_steps(self.problem, self.recipe)
+
+    def best(self, run: State, rates: np.ndarray) -> float:
+        template, scores = run.split()[0] | {"floor": 0.0}, []  # makes `gap` the penalised loss
+        for group in np.array_split(rates, math.ceil(len(rates) / self.stack_size)):
+            scores += self._scores(State.join([template | {"lr": lr} for lr in group.tolist()]))
+        # Losses that differ only by rounding are a tie, which the quicker descent wins.
+        eps, lowest = 8 * torch.finfo(run.theta.dtype).eps, min(last for _, last, _ in scores)
+        tied = lowest + eps * (lowest + eps * abs(self.problem.baseline))
+        ranks = [(when, max(last, tied), mean) for when, last, mean in scores]
+        return float(min(zip(ranks, rates, strict=True))[1])
+
+    def _scores(self, state: State) -> list[tuple[float, float, float]]:
+        """For each run: the epoch that met the tolerance, the loss at the end, the mean loss."""
+        history: list[Rows] = []
+        arrived = torch.zeros(len(state), dtype=torch.bool)
+        while not history or not (is_done(self.problem, self.recipe, state) or arrived.any()):
+            state, rows = advance(self.problem, self.recipe, state, seconds=0)
+            history += rows
+            arrived = state.stop >= Stop.TOLERANCE
+        column = "gap" if state.weight_decay.any() else "train_loss"
+        losses = torch.cat([rows[column] for rows in history]).nan_to_num(math.inf, math.inf)
+        losses[:, state.stop == Stop.DIVERGED] = math.inf
+        last = losses[-1]
+        if isinstance(self.problem.loss, L1):  # never settles, so one row says little
+            last = losses[-max(1, len(losses) // 10) :].mean(0)
+        when = state.stop_epoch.double().where(arrived, math.inf)
+        return list(zip(when.tolist(), last.tolist(), losses.mean(0).tolist(), strict=True))
 
 
-def _sample(problem: Problem, rows: int, full_batch: bool) -> Split:
-    train = problem.train
+def _sample(train: Split, rows: int) -> Split:
     picked = shuffled(train.rows, 0, -1)[:rows].to(train.x.device)
     x, y = train.x[:, picked], train.y[..., picked]
     return Split(x, y, (x, y, train.whole[2] * train.rows / rows))
-
-
-def _best(problem: Problem, recipe: Recipe, run: State, rates: np.ndarray, stacks: bool) -> float:
-    problem = replace(problem, splits={"train": problem.train})
-    rows = max(1, recipe.train.epochs // 200)
-    recipe = replace(recipe, train=replace(recipe.train, patience=None, log_every=rows))
-    template = run.split()[0]
-    groups = np.array_split(
-        rates, math.ceil(len(rates) / (cost.stack_size(problem, recipe.train) if stacks else 1))
-    )
-    scores = [
-        score
-        for group in groups
-        for score in _scores(
-            problem, recipe, State.join([template | {"lr": float(r)} for r in group])
-        )
-    ]
-    return float(rates[min(range(len(rates)), key=lambda i: (scores[i], rates[i]))])
-
-
-def _scores(problem: Problem, recipe: Recipe, state: State) -> list[tuple[float, float, float]]:
-    """For each run, lower is better: when it met the tolerance, its last loss, its mean loss."""
-    if state.floor.isnan().all():
-        state.floor = torch.zeros_like(state.floor)  # makes `gap` the penalised loss
-    history = []
-    arrived = torch.zeros(len(state), dtype=torch.bool)
-    while not history or not (is_done(problem, recipe, state) or arrived.any()):
-        state, rows = advance(problem, recipe, state, seconds=0)
-        history += rows
-        arrived = state.stop >= Stop.TOLERANCE
-    losses = torch.cat([rows["train_loss"] for rows in history])
-    if state.weight_decay.any():
-        losses = torch.cat([rows["gap"] for rows in history]) + state.floor
-    tail = losses[-max(1, len(losses) // 10) :]
-    last = tail.mean(0) if isinstance(problem.loss, L1) or len(losses) > 100 else losses[-1]
-    last = last.maximum(losses[-1]) if not isinstance(problem.loss, L1) else last
-    # Losses that differ only by rounding are a tie, which the quicker descent wins.
-    noise = 8 * torch.finfo(state.theta.dtype).eps
-    last = last.nan_to_num(torch.inf, torch.inf).where(state.stop != Stop.DIVERGED, torch.inf)
-    last = last.clamp(
-        min=float(last.min()) + noise * (abs(float(last.min())) + noise * problem.baseline)
-    )
-    when = state.stop_epoch.double().where(arrived, torch.inf)
-    mean = losses.mean(0).nan_to_num(torch.inf, torch.inf)
-    return list(zip(when.tolist(), last.tolist(), mean.tolist(), strict=True))
