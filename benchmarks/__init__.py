@@ -1,1 +1,1 @@
-"""Side-by-side timings. `python -m benchmarks [NAME...]` runs them; docs/performance.md reads them."""
+"""Side-by-side timings for docs/performance.md. Run them with `python -m benchmarks [NAME...]`."""

@@ -50,7 +50,7 @@ def ours(stacks, setup):
 
 
 def with_jax(jobs, setup, forward, loss, parameters):
-    """`jit` of `vmap` over rates of `scan` over epochs, measuring at the epochs that runner does."""
+    """`jit` of `vmap` over rates of `scan` over epochs, measuring where runner does."""
     config, classifies = jobs[0].config, setup.problem.classifies
     splits = [
         (jnp.array(s.x[:-1].T.numpy()), jnp.array(s.y.numpy()))

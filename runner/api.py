@@ -17,7 +17,7 @@ from runner.results import RunResult, SweepResult
 
 
 def run(*overrides: str, data: Any = None, target: str | None = None) -> RunResult:
-    """Train one run. `data` is a data frame, whose `target` column is predicted, or a pair (x, y)."""
+    """Train one run. `data` is a pair (x, y), or a data frame with a `target` column."""
     result = _launch(overrides, False, data, target)
     assert isinstance(result, RunResult)
     return result
@@ -54,7 +54,7 @@ def _launch(
 
 
 def _store(data: Any, path: Path) -> list[str]:
-    """Save the data as a table, so that the run can be resumed. Returns the overrides that read it."""
+    """Save the data, so that the run can be resumed. Returns the overrides that read it."""
     import pyarrow.parquet
 
     from runner.data import files

@@ -23,7 +23,8 @@ SCRIPT = "sgd-runner"
 def entry() -> NoReturn:
     # Importing torch makes a million objects that never die; collecting among them costs 0.4 s.
     gc.set_threshold(200_000, 20, 1000)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     status = main(sys.argv[1:])
     gc.freeze()
     sys.exit(status)
@@ -142,10 +143,8 @@ def _predict(argv: Sequence[str]) -> int:
     predictions = predict(run.folder, args.file, **options)
     print(predictions.to_csv(), end="", flush=True)
     if predictions.empty:
-        _complain(
-            0,
-            f"No prediction for {counted(predictions.empty, 'row')} with a missing value or an unseen category.",
-        )
+        rows = counted(predictions.empty, "row")
+        _complain(0, f"No prediction for {rows} with a missing value or an unseen category.")
     return 0
 
 

@@ -21,7 +21,8 @@ class Unfinished(Exception):
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the closest choice, or lists the choices when none is close."""
     options = list(choices)
-    if close := get_close_matches(word, options, n=1):
+    same_ending = [option for option in options if option.endswith(f".{word}")]
+    if close := same_ending or get_close_matches(word, options, n=1):
         return f"Did you mean {close[0]}?"
     return f"Choose from: {listing(options)}."
 

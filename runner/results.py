@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class RunResult(Result):
-    """The fields of result.json, with the run's folder. Printing it gives the terminal's summary."""
+    """The fields of result.json, and the folder. Printing it gives the terminal's summary."""
 
     folder: Path
     _job: Job
@@ -46,7 +46,8 @@ class RunResult(Result):
         return predict(self.folder, data)
 
     def __repr__(self) -> str:
-        return f"RunResult({self.diagnosis or self.status}, score={self.score():.6g}, folder={self.folder})"
+        state = self.diagnosis or self.status
+        return f"RunResult({state}, score={self.score():.6g}, folder={self.folder})"
 
     def __str__(self) -> str:
         return plain("\n".join(terminal.run_summary(self.folder, self._job, self._plan)))

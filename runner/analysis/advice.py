@@ -38,7 +38,7 @@ def advise(diagnosis: str, e: Evidence) -> list[str]:
     if epochs > train.epochs:
         overrides = [*overrides, f"train.epochs={epochs}"]
 
-    # Noisy gradients, and steps that do not shrink with the gradient, settle only as the rate falls.
+    # Noisy gradients, and steps that do not shrink with the gradient, need a falling rate.
     restless = e.steps_per_epoch > 1 or isinstance(e.loss, L1) or config.optimizer.rule != "sgd"
     if config.scheduler.name == "constant" and (
         restless or (diagnosis == "oscillating" and rate == "auto")

@@ -27,7 +27,7 @@ class Spectrum:
     def stable_rate(
         self, loss: Loss, decay: float, momentum: float, nesterov: bool
     ) -> float | None:
-        """Above it, full-batch descent diverges on a squared loss; a safe bound on a logistic one."""
+        """Full-batch descent's limit: exact for a squared loss, a safe bound for a logistic one."""
         if loss.max_curvature is None:
             return None
         steepest = loss.max_curvature * self.most + decay

@@ -199,16 +199,14 @@ def _rank(entries: list[Entry]) -> Ranking:
 
 def _wider(key: str, settings: list[Setting]) -> str | None:
     """An override that goes on past the best value, if that is the lowest or highest tried."""
-    best = settings[0].values.get(key)
-    tried = sorted({v for s in settings if type(v := s.values.get(key)) in (int, float)})  # type: ignore[type-var]
-    if len(tried) < 2 or not best or best not in (tried[0], tried[-1]):
+    values: list[Any] = [setting.values.get(key) for setting in settings]
+    best, tried = values[0], sorted({value for value in values if type(value) in (int, float)})
+    if len(tried) < 2:
         return None
-    if not settings[0].scores:  # everything diverged
-        return (
-            f"{key}=logspace({tried[0] / 1e4:.4g},{tried[0]:.4g},9)"
-            if key == RATE and tried[0]
-            else None
-        )  # type: ignore[operator]
+    if not settings[0].scores and key == RATE and settings[0].runs[0].result.status == "diverged":
+        return f"{key}=logspace({tried[0] / 1e4:.4g},{tried[0]:.4g},9)"
+    if not settings[0].scores or not best or best not in (tried[0], tried[-1]):
+        return None
     low, high = (best / 100, best * 10) if best == tried[0] else (best / 10, best * 100)
     return f"{key}=logspace({low:.4g},{high:.4g},13)"
 

@@ -10,7 +10,7 @@ from typing import Any
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override as HydraOverride
-from hydra.core.override_parser.types import Quote, QuotedString, RangeSweep
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
 from runner import limits
@@ -97,11 +97,12 @@ def _axis(text: str, parser: OverridesParser) -> Axis:
 
 
 def _sweep(text: str, parsed: HydraOverride) -> Axis:
-    left, key, sweep = parsed.get_key_element(), parsed.key_or_group, parsed.value()
+    left, key = parsed.get_key_element(), parsed.key_or_group
+    sweep: Any = parsed.value()
     if parsed.is_interval_sweep():
-        start = sweep.start  # type: ignore[union-attr]
-        return Axis(text, [Override(f"{left}={start}", key, start)], True, continuous=True)
-    if isinstance(sweep, RangeSweep):
+        first = Override(f"{left}={sweep.start}", key, sweep.start)
+        return Axis(text, [first], True, continuous=True)
+    if parsed.is_range_sweep():
         if not sweep.step:
             raise UserError(f"{text} never ends. Use a step other than 0.")
         limits.RUNS.check(int(min(1e18, (sweep.stop - sweep.start) / sweep.step)), _FEWER)

@@ -50,7 +50,7 @@ def read(
 
 
 def to_arrow(data: Any) -> pa.Table:
-    """A data frame, a dict of columns, a list of records, or an array whose columns are x1, x2..."""
+    """From a data frame, a dict of columns, records, or an array (as columns x1, x2 and so on)."""
     try:
         if not has_names(data):
             x = np.atleast_1d(np.asarray(data))
@@ -114,7 +114,8 @@ def _workbook_as_text(path: Path, sheet: str | None) -> str:
         with CalamineWorkbook.from_path(path) as book:
             if sheet is not None and sheet not in book.sheet_names:
                 raise UserError(f"{path} has no sheet {sheet}. {suggest(sheet, book.sheet_names)}")
-            sheets = map(book.get_sheet_by_name, [sheet] if sheet else book.sheet_names)
+            names = [sheet] if sheet else book.sheet_names
+            sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
             found = next((s for s in sheets if s.height > 1), None)
             rows = found.to_python(skip_empty_area=False) if found else []
     except CalamineError as error:

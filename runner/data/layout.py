@@ -77,7 +77,7 @@ def _separator(sample: str, keys: set[str]) -> str:
     def fit(separator: str) -> float:
         rows = [row for _, _, row in _rows(sample, separator)]
         width, share = _usual_width(rows) if rows else (0, 0)
-        if separator == " " and (width < 2 or not all(map(_is_value, rows[-1]))):
+        if separator == " " and (width < 2 or sum(map(_is_value, rows[-1])) < 2):
             return 0
         return share if width > 1 else 0
 

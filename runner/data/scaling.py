@@ -73,7 +73,7 @@ def triangle(*parts: Array) -> Array:
         np.linalg.qr(np.vstack([part[:, start : start + rows] for part in parts]).T, mode="r")
         for start in range(0, parts[0].shape[1], rows)
     ]
-    return blocks[0] if len(blocks) == 1 else np.linalg.qr(np.vstack(blocks), mode="r")
+    return np.asarray(blocks[0] if len(blocks) == 1 else np.linalg.qr(np.vstack(blocks), mode="r"))
 
 
 def is_cheap_to_factor(columns: int, rows: int) -> bool:

@@ -85,7 +85,8 @@ def _line(line: str) -> str:
 
 def _picture(description: str, png: bytes) -> str:
     wide = ' class="wide"' if int.from_bytes(png[16:20]) > 1500 else ""
-    return f'<img{wide} alt="{escape(description)}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
+    source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    return f'<img{wide} alt="{escape(description)}" src="{source}">'
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -2,13 +2,16 @@
 
 import io
 import math
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib import font_manager
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -31,7 +34,7 @@ _CJK_FONTS = {
     "PingFang SC",
     "WenQuanYi Zen Hei",
 }
-_RC = {
+_RC: dict[Any, Any] = {
     "font.size": 12,
     "axes.titlesize": 13,
     "axes.titley": 1.02,  # a fixed place saves measuring every label
@@ -78,16 +81,14 @@ def png(made: Figure) -> bytes:
 
 def legend(axes: Axes, loc: str = "best") -> None:
     """Unlike `axes.legend()`, keeps users' labels that start with an underscore."""
-    artists = [
-        a for a in (*axes.collections, *axes.lines) if not str(a.get_label()).startswith("_child")
-    ]
+    artists = [a for a in (*axes.collections, *axes.lines) if a.get_label() and not _is_unnamed(a)]
     if 0 < len(artists) <= 14:
-        axes.legend(
-            artists,
-            [f" {clipped(str(a.get_label()))}" for a in artists],
-            loc=loc,
-            handletextpad=0.4,
-        )  # type: ignore[call-overload]
+        labels = [f" {clipped(str(artist.get_label()))}" for artist in artists]
+        axes.legend(artists, labels, loc=loc, handletextpad=0.4)  # type: ignore[call-overload]
+
+
+def _is_unnamed(artist: Artist) -> bool:
+    return bool(re.fullmatch(r"_child\d+", str(artist.get_label())))
 
 
 def clipped(label: str, most: int = 48) -> str:
@@ -95,7 +96,7 @@ def clipped(label: str, most: int = 48) -> str:
 
 
 def scale(axes: Axes, which: str, values: Array, ceiling: float = math.inf) -> None:
-    """Fit an axis to the values up to `ceiling`, on a log scale if they span over a factor of 10."""
+    """Fit an axis to the values up to `ceiling`, on a log scale if they span a factor of 10."""
     values = values[np.isfinite(values) & (values <= min(ceiling, 1e100))]
     positive = values[values > 0]
     if len(positive) and values.min() >= 0 and positive.max() > 10 * positive.min():

@@ -42,7 +42,7 @@ def command(*words: object) -> str:
 
 
 def amended(overrides: Iterable[str], changes: Sequence[str]) -> list[str]:
-    """`overrides` with `changes` in place of the same keys, and without a folder that is now taken."""
+    """`overrides` with `changes` in place of the same keys, less any folder, as that is taken."""
     replaced = {*map(_key, changes), "hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir"}
     kept = [text for text in overrides if _key(text) not in replaced]
     return [*sorted(kept, key=lambda text: _key(text) not in ("task", "experiment")), *changes]

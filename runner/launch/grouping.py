@@ -88,7 +88,7 @@ def _stack_count(alike: list[Job], setups: Setups) -> int:
 def with_progress(
     folder: Path, stacks: list[list[Job]], wanted: Collection[str]
 ) -> Iterator[Group]:
-    """The stacks that hold a wanted run: from a checkpoint, from finished runs, or from the start."""
+    """The stacks that hold a wanted run: from a checkpoint, from stored runs, or afresh."""
     jobs = {job.name: job for stack in stacks for job in stack}
     for path in checkpoints.find(folder):
         found = Checkpoint.read(path)

@@ -1,4 +1,4 @@
-"""Starts a new run or sweep. Nothing is written, and torch is not imported, until its config is sound."""
+"""Starts a run or sweep. Its config is checked before torch is imported or a file is written."""
 
 import shutil
 from collections import Counter

@@ -41,7 +41,7 @@ class Predictions:
     def to_csv(self) -> str:
         header = ["prediction", *(f"probability_{label}" for label in self.probabilities)]
         columns = [
-            np.where(column == column, column, None).tolist()
+            [value if value == value else None for value in column.tolist()]  # not NaN
             for column in (self.prediction, *self.probabilities.values())
         ]
         return files.csv_text([header]) + files.csv_text(zip(*columns, strict=True))

@@ -30,7 +30,7 @@ def draw_run(folder: Path) -> dict[str, bytes]:
 
 
 def summarise(folder: Path, plan: Plan) -> page.Section:
-    """Write a run's or a sweep's pictures and page; report.html last, as the sign that all are there."""
+    """Write a folder's pictures and page; report.html last, as the sign that all are there."""
     verdict, jobs = sweeps.read_verdict(folder, plan), {job.name: job for job in plan.jobs}
     lines, pictures = [], {}
     if plan.sweep:

@@ -11,7 +11,7 @@ from runner.launch import report
 from runner.launch.execute import Execution
 from runner.launch.setup import Setups
 from runner.launch.workers import Workers, in_process
-from runner.store import sweeps
+from runner.store import checkpoints, sweeps
 from runner.store.plan import Job, Plan
 
 
@@ -62,4 +62,6 @@ def finish(folder: Path, plan: Plan) -> Finished:
         report.draw_run(folder)
         verdict = sweeps.read_verdict(folder, plan)
         lines = terminal.run_summary(folder, plan.jobs[0], plan)
+    if verdict.count("finished") + verdict.count("diverged") == len(plan.jobs):
+        checkpoints.clear(folder)
     return Finished(folder, lines, verdict.count("finished") > 0 and not verdict.count("failed"))

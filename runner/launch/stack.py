@@ -41,7 +41,7 @@ class Stack:
         setup: Setup,
         progress: Progress | None = None,
     ) -> None:
-        """All `jobs` train, so that rounding is as it was before a crash; the `wanted` are written."""
+        """All `jobs` train, to round as they did before a crash. Only the `wanted` are written."""
         self.folder, self.origin, self.jobs, self.setup = folder, origin, jobs, setup
         self.names = [job.name for job in jobs]
         self.unwritten = [k for k, name in enumerate(self.names) if name in wanted]

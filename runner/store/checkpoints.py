@@ -1,6 +1,6 @@
 """checkpoints/: the state and history of each stack that is part of the way through."""
 
-from contextlib import suppress
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from zlib import crc32
@@ -39,10 +39,12 @@ def find(folder: Path) -> list[Path]:
 
 
 def remove(folder: Path, names: list[str]) -> None:
-    path = _path(folder, names)
-    path.unlink(missing_ok=True)
-    with suppress(OSError):  # others may still be in use
-        path.parent.rmdir()
+    _path(folder, names).unlink(missing_ok=True)
+
+
+def clear(folder: Path) -> None:
+    """For when every run has ended."""
+    shutil.rmtree(folder / "checkpoints", ignore_errors=True)
 
 
 def _path(folder: Path, names: list[str]) -> Path:

@@ -17,7 +17,7 @@ FORMAT = 1
 
 
 def write(path: Path, content: bytes | str) -> None:
-    partial = path.with_name(".partial")  # one writer holds a folder, so one name serves
+    partial = path.with_name(f".{path.name[:8]}.partial")  # TensorBoard would read a full name
     try:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
         os.replace(partial, path)

@@ -1,4 +1,4 @@
-"""model.pt: a trained model, how to feed it, a picture's worth of its fit, and its training state."""
+"""model.pt: a trained model, how to feed it, a picture's worth of its fit, and its state."""
 
 from dataclasses import dataclass
 from pathlib import Path

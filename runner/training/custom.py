@@ -120,7 +120,7 @@ class Module(Network):
         return module
 
     def _vmap_works(self) -> bool:
-        """Dropout and branching on values fail under `vmap`, and changes to buffers would be lost."""
+        """Dropout and branching fail under `vmap`, and changes to buffers would be lost."""
         theta = self.start(0).repeat(2, 1)
         with EXCLUSIVE, torch.random.fork_rng([]), torch.no_grad():
             try:

@@ -104,7 +104,7 @@ class Mlp(Network):
         )
 
     def parts(self, theta: Tensor) -> dict[str, Tensor]:
-        parts = {}
+        parts: dict[str, Tensor] = {}
         for i, (flat, layer) in enumerate(zip(theta.split(self.sizes), self.layers, strict=True)):
             matrix = flat.view(layer[1], -1)  # numbered as in nn.Sequential, between activations
             parts |= {f"{2 * i}.weight": matrix[:, :-1], f"{2 * i}.bias": matrix[:, -1]}

@@ -1,0 +1,46 @@
+import sys
+
+import pytest
+import torch
+
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def empty_directory(tmp_path, monkeypatch):
+    """Each test works in its own folder, and takes its modules with it."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    monkeypatch.setattr(sys, "argv", sys.argv[:])
+    yield
+    for path in tmp_path.rglob("*.py"):
+        sys.modules.pop(path.stem, None)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command line in this process. Gives its status, output and errors."""
+    from runner.cli import main
+
+    def call(*arguments):
+        status = main(list(map(str, arguments)))
+        return status, *capsys.readouterr()
+
+    return call
+
+
+@pytest.fixture
+def refused(cli, tmp_path):
+    """Checks that a command is refused cleanly, and gives the message."""
+
+    def call(*arguments):
+        before = set(tmp_path.rglob("*.json"))
+        had_outputs = (tmp_path / "outputs").exists()
+        status, out, err = cli(*arguments)
+        assert (status, out) == (2, ""), err
+        assert err.startswith("Error: ")
+        assert set(tmp_path.rglob("*.json")) == before
+        assert (tmp_path / "outputs").exists() == had_outputs
+        return err
+
+    return call

@@ -1,0 +1,106 @@
+"""A file as people really save it reads like a clean one."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from support import data_of
+
+ROWS = [["area", "town", "price"]] + [
+    [f"{40 + 7.25 * i}", ["北京", "上海", "广州"][i % 3], f"{1000.5 + 310.25 * i**1.5:.2f}"]
+    for i in range(24)
+]
+
+
+def text(rows=ROWS, separator=",", end="\n"):
+    return "".join(separator.join(row) + end for row in rows)
+
+
+def cells(change):
+    return [ROWS[0], *([change(area), town, change(price)] for area, town, price in ROWS[1:])]
+
+
+def read(name):
+    data = data_of("task=table", f"dataset.path={name}", "dataset.target=price")
+    return (
+        [name.lower() for name in data.schema.inputs],
+        data.dropped,
+        np.hstack(list(data.x.values())).tolist(),
+        np.hstack(list(data.y.values())).tolist(),
+    )
+
+
+@pytest.fixture
+def clean():
+    Path("clean.csv").write_bytes(text().encode())
+    return read("clean.csv")
+
+
+VARIANTS = {
+    "tabs": text(separator="\t"),
+    "pipes": text(separator="|"),
+    "aligned": text(separator="   "),
+    "decimal commas": text(cells(lambda cell: cell.replace(".", ",")), ";"),
+    "quoted decimal commas": text(cells(lambda cell: f'"{cell.replace(".", ",")}"')),
+    "thousands": text(cells(lambda cell: f'"{float(cell):,}"')),
+    "german thousands": text(
+        cells(lambda cell: f"{float(cell):_}".replace(".", ",").replace("_", ".")), ";"
+    ),
+    "currency": text(cells(lambda cell: f"${cell}")),
+    "windows": text(end="\r\n"),
+    "old mac": text(end="\r"),
+    "spaces": text(separator=" , "),
+    "empty rows": "\n" + text(ROWS[:5]) + "\n,,\n  \n" + text(ROWS[5:]) + "\n\n",
+    "title": "House prices\n\n" + text(),
+    "padded title": "Prices,,\nexported today,,\n,,\n" + text(),
+    "title with commas": "Houses, flats, and more\n" + text(),
+    "separator hint": "sep=;\n" + text(separator=";"),
+    "upper case": text([[name.upper() for name in ROWS[0]], *ROWS[1:]]),
+    "trailing separator": text(end=",\n"),
+    "row names": text([ROWS[0], *([str(i), *row] for i, row in enumerate(ROWS[1:]))]),
+    **{encoding: text().encode(encoding) for encoding in ("utf-8-sig", "utf-16", "gbk")},
+}
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_text_variants(clean, name):
+    content = VARIANTS[name]
+    Path("t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    assert read("t.csv") == clean
+
+
+def test_parquet_and_xlsx(clean):
+    frame = pd.read_csv(io.StringIO(text()))
+    frame.to_parquet("t.parquet")
+    book = openpyxl.Workbook()
+    sheet = book.create_sheet("data")
+    for row in (["Prices"], [], list(frame), *frame.to_numpy().tolist()):
+        sheet.append(row)
+    book.save("t.xlsx")
+    assert read("t.parquet") == read("t.xlsx") == clean
+    sheet["A5"] = "#DIV/0!"
+    book.save("t.xlsx")
+    assert read("t.xlsx")[1] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("t.csv", b"", "holds no table"),
+        ("t.csv", b"x,price\n", "fewer than two rows"),
+        ("t.csv", b'x,price\n1,"1,234"\n2,"2,345"\n3,"3,456"\n', "dataset.decimal"),
+        ("t.csv", b"x,price\n1,2\n2,3,4\n3,4\n5,6\n", "'2,3,4' has 3 cells"),
+        ("t.csv", b"x,x,price\n1,2,3\n2,3,5\n", "2 columns named 'x'"),
+        ("t.csv", b"x,price\n1,2\ninf,3\n2,5\n", "row 3, column 'x'"),
+        ("t.csv", b"who,price\na,2\nb,3\nTotal,5\n", "totals"),
+        ("t.csv", bytes(range(256)), "not text"),
+        ("t.xlsx", b"x,price", "Cannot read"),
+        ("t.parquet", b"x,price", "Cannot read"),
+    ],
+)
+def test_what_cannot_be_read_is_explained(refused, name, content, words):
+    Path(name).write_bytes(content)
+    assert words in refused("task=table", f"dataset.path={name}", "dataset.target=price")

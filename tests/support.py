@@ -1,0 +1,117 @@
+"""Shortcuts that the tests share."""
+
+import csv
+import itertools
+import subprocess
+import sys
+import time
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+from tensorboard.util.tensor_util import make_ndarray
+
+import runner
+from runner import usercode
+from runner.config.compose import Composer
+from runner.data.load import Loader
+from runner.launch import grouping, session
+from runner.launch.request import Request
+from runner.launch.setup import Setups
+from runner.store.plan import Plan
+
+ROOT = Path(__file__).parents[1]
+TASKS = ("linear", "multivariate", "logistic", "plane", "blobs")
+_numbers = itertools.count()
+
+
+@cache
+def composer():
+    """Shared, so that alike configs are composed once. It sees no test's ./conf."""
+    return Composer()
+
+
+def jobs_of(*overrides):
+    return Request.read(composer(), overrides, multirun=True).grid()
+
+
+def train_all(*overrides):
+    """The runs of a sweep, in the order given, without the time that pictures take."""
+    folder = Path(f"trained{next(_numbers)}").absolute()
+    plan = Plan(str(Path.cwd()), True, list(overrides), jobs=jobs_of(*overrides))
+    usercode.search_in(Path.cwd())
+    setups = Setups(Loader(Path.cwd()))
+    stacks = grouping.partition(plan.jobs, setups)
+    folder.mkdir()
+    plan.write(folder)
+    with session.workers_at(None, plan.origin) as workers:
+        session.train(folder, plan, stacks, {job.name for job in plan.jobs}, setups, workers)
+    return sorted(runner.load(folder).runs, key=lambda run: run.folder.name)
+
+
+def train(*overrides):
+    (run,) = train_all(*overrides)
+    assert run.status != "failed", (run.folder / "error.txt").read_text()
+    return run
+
+
+def data_of(*overrides):
+    return Loader(Path.cwd()).load(jobs_of(*overrides)[0].config)
+
+
+def weights(run):
+    return np.array([*run.weights.values(), run.bias])
+
+
+def state_dict(run):
+    return torch.load(run.folder / "model.pt", weights_only=True)["state_dict"]
+
+
+def write_table(path, **columns):
+    """Gives the overrides that train on it, with the last column as the target."""
+    with open(path, "w", newline="", encoding="utf-8") as file:
+        rows = zip(*(np.asarray(values).tolist() for values in columns.values()), strict=True)
+        csv.writer(file).writerows([list(columns), *rows])
+    return "task=table", f"dataset.path={path}", f"dataset.target={list(columns)[-1]}"
+
+
+def read_csv(path):
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def read_events(folder):
+    events = EventAccumulator(
+        str(folder), size_guidance={"tensors": 0}, tensor_size_guidance={"scalars": 0}
+    )
+    return events.Reload()
+
+
+def curve(folder, tag):
+    """Steps and values, as TensorBoard's own reader gives them."""
+    points = read_events(folder).Tensors(tag)
+    return [p.step for p in points], [float(make_ndarray(p.tensor_proto)) for p in points]
+
+
+def spawn(*arguments, **options):
+    command = [sys.executable, "-m", "runner", *map(str, arguments)]
+    return subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
+    )
+
+
+def shell(*arguments, **options):
+    """Runs a real process. Gives its status, output and errors."""
+    with spawn(*arguments, **options) as process:
+        out, err = process.communicate(timeout=300)
+    return process.returncode, out, err
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.01)
+    return found
