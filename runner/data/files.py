@@ -4,12 +4,13 @@ import csv
 import io
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import chardet
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+from chardet import EncodingEra
 
 from runner import limits
 from runner.data.layout import find_layout
@@ -39,11 +40,10 @@ def read(
         if path.suffix.lower() in (".parquet", ".pq"):
             return _read_parquet(path)
         if path.suffix.lower() in _WORKBOOKS:
-            content, encoding = _workbook_as_text(path, sheet).encode(), "utf-8"
-        else:
-            content = path.read_bytes()
-            encoding = _encoding(content, path)
-        return _read_text(content, encoding, path.name, expected, header, decimal)
+            stream = io.BytesIO(_workbook_as_text(path, sheet).encode())
+            return _read_text(stream, path, expected, header, decimal)
+        with path.open("rb") as file:
+            return _read_text(file, path, expected, header, decimal)
     except (pa.ArrowException, UnicodeError, OSError) as error:
         cause = str(error).splitlines()[0]
         raise UserError(f"Cannot read {path}: {cause}. Save it again as UTF-8 CSV.") from error
@@ -87,18 +87,6 @@ def _column(values: Any) -> pa.Array:
     return pa.array([None if value is None else str(value) for value in values], pa.string())
 
 
-def _encoding(content: bytes, path: Path) -> str:
-    encoding = chardet.detect(
-        content,
-        encoding_era=chardet.EncodingEra.MODERN_WEB,
-        max_bytes=len(content) + 1,
-        prefer_superset=False,
-    )["encoding"]
-    if encoding is None:
-        raise UserError(f"{path} is not text. Use a .csv, .tsv, .xlsx or .parquet file.")
-    return encoding
-
-
 def _read_parquet(path: Path) -> Sheet:
     import pyarrow.parquet
 
@@ -127,18 +115,21 @@ def _workbook_as_text(path: Path, sheet: str | None) -> str:
 
 
 def _read_text(
-    content: bytes,
-    encoding: str,
-    source: str,
-    expected: Collection[str],
-    header: bool | None,
-    decimal: str | None,
+    file: BinaryIO, path: Path, expected: Collection[str], header: bool | None, decimal: str | None
 ) -> Sheet:
-    sample = content[:_SAMPLE_BYTES].decode(encoding, errors="ignore")
+    start, size, source = file.read(2 * _SAMPLE_BYTES), file.seek(0, io.SEEK_END), path.name
+    encoding = chardet.detect(
+        start, encoding_era=EncodingEra.MODERN_WEB, max_bytes=_SAMPLE_BYTES, prefer_superset=False
+    )["encoding"]
+    if encoding is None:
+        raise UserError(f"{path} is not text. Use a .csv, .tsv, .xlsx or .parquet file.")
+    encoding = encoding.replace("ascii", "utf8")  # which is what a plain start leads on to
+    sample = start.decode(encoding, errors="ignore")
     layout = find_layout(sample, header, expected)
     if layout is None:
         raise UserError(f"{source} holds no table. Check that it is the right file.")
-    _check_size(content.count(b"\n"), layout.width)
+    _check_size(sample.count("\n") * size // len(start), layout.width)
+    file.seek(0)
     decimal = decimal or layout.decimal
     misfits: list[Any] = []
 
@@ -148,20 +139,21 @@ def _read_text(
         return "error" if misfits else "skip"
 
     if layout.separator == " ":  # columns lined up with any number of spaces
-        lines = content.decode(encoding).splitlines()
-        content, encoding = "\n".join(" ".join(line.split()) for line in lines).encode(), "utf-8"
+        lines = file.read().decode(encoding).splitlines()
+        file = io.BytesIO("\n".join(" ".join(line.split()) for line in lines).encode())
+        encoding = "utf8"
     try:
         table = pyarrow.csv.read_csv(
-            pa.BufferReader(content),
+            file,
             pyarrow.csv.ReadOptions(
                 column_names=[str(i) for i in range(layout.width)],
                 skip_rows=layout.skip_lines,
-                encoding="utf8" if encoding == "ascii" else encoding,
+                encoding=encoding,
                 block_size=4 * _SAMPLE_BYTES,
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=layout.separator,
-                newlines_in_values=b'"' in content,
+                newlines_in_values='"' in sample.split("\n", layout.skip_lines)[-1],
                 ignore_empty_lines=False,  # so that messages count rows as a spreadsheet does
                 invalid_row_handler=skip,
             ),

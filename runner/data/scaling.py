@@ -29,8 +29,8 @@ class Scaling:
         y_shift, y_scale = (0.0, 1.0) if y is None else _mean_and_spread(y)
         whitener = None
         if whiten and is_cheap_to_factor(*x.shape):
-            standard = (x - shift[:, None]) / scale[:, None]
-            _, strength, axes = np.linalg.svd(triangle(standard), full_matrices=False)
+            centred = x - shift[:, None]
+            _, strength, axes = np.linalg.svd(triangle(centred) / scale, full_matrices=False)
             kept = strength > RANK_TOLERANCE * strength[0]
             whitener = axes[kept].T * (np.sqrt(x.shape[1]) / strength[kept]) @ axes[kept]
         return cls(shift, scale, y_shift, y_scale, whitener)
@@ -68,12 +68,16 @@ class Scaling:
 
 def triangle(*parts: Array) -> Array:
     """R of the QR factors of the stacked parts (D, N): at most D rows with the same Gram matrix."""
-    rows = max(_BLOCK_ROWS, 8 * sum(map(len, parts)))  # blocks stay in cache
+    gram = np.block([[left @ right.T for right in parts] for left in parts])
+    length = np.sqrt(gram.diagonal())
+    if length.all() and np.linalg.eigvalsh(gram / length / length[:, None])[0] > 1e-4:
+        return np.linalg.cholesky(gram).T  # far quicker, and exact enough unless nearly collinear
+    rows = max(_BLOCK_ROWS, 8 * len(gram))  # blocks stay in cache
     blocks = [
         np.linalg.qr(np.vstack([part[:, start : start + rows] for part in parts]).T, mode="r")
         for start in range(0, parts[0].shape[1], rows)
     ]
-    return np.asarray(blocks[0] if len(blocks) == 1 else np.linalg.qr(np.vstack(blocks), mode="r"))
+    return np.asarray(np.linalg.qr(np.vstack(blocks), mode="r"))
 
 
 def is_cheap_to_factor(columns: int, rows: int) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+import pyarrow
 
 from runner import usercode
 from runner.config.checks import Name, Names, checked
@@ -36,9 +37,11 @@ class TableOptions:
 
 def from_file(path: Path, options: TableOptions) -> Table:
     expected = [options.target] if options.target else []
-    return select(
-        files.read(path, expected, options.header, options.decimal, options.sheet), options
-    )
+    sheet = files.read(path, expected, options.header, options.decimal, options.sheet)
+    table = select(sheet, options)
+    del sheet
+    pyarrow.default_memory_pool().release_unused()  # several times the table, which training needs
+    return table
 
 
 def from_function(dataset: DatasetConfig) -> Table:

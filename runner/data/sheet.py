@@ -104,6 +104,8 @@ class Sheet:
 
     def _text(self, at: int, among_numbers: bool = False) -> pa.ChunkedArray:
         """Trimmed text, with nulls for missing values."""
+        if self.table[at].type == pa.binary():
+            raise UserError(f"{self.source} changes its encoding on the way. Save it as UTF-8.")
         try:
             text = pc.utf8_trim_whitespace(self.table[at].cast(pa.string()))
         except pa.ArrowException as error:

@@ -69,10 +69,11 @@ class Schema:
         x = np.empty((len(self.inputs), len(rows)))
         at = 0
         for feature, column in zip(self.features, columns, strict=True):
-            codes, width = feature.codes(column)[rows], len(feature.inputs)
+            width = len(feature.inputs)
             if feature.categories is None:
-                x[at] = codes
+                column.values.take(rows, out=x[at], mode="clip")  # "clip" spares a copy
             else:
+                codes = feature.codes(column)[rows]
                 x[at : at + width] = codes == np.arange(1, width + 1)[:, None]
                 x[at : at + width, np.isnan(codes)] = np.nan
             at += width

@@ -11,10 +11,10 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib import font_manager
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 from PIL import Image
@@ -81,14 +81,11 @@ def png(made: Figure) -> bytes:
 
 def legend(axes: Axes, loc: str = "best") -> None:
     """Unlike `axes.legend()`, keeps users' labels that start with an underscore."""
-    artists = [a for a in (*axes.collections, *axes.lines) if a.get_label() and not _is_unnamed(a)]
+    drawn = [*(a for a in axes.collections if isinstance(a, PathCollection)), *axes.lines]
+    artists = [a for a in drawn if not re.fullmatch(r"(_child\d+)?", str(a.get_label()))]
     if 0 < len(artists) <= 14:
         labels = [f" {clipped(str(artist.get_label()))}" for artist in artists]
         axes.legend(artists, labels, loc=loc, handletextpad=0.4)  # type: ignore[call-overload]
-
-
-def _is_unnamed(artist: Artist) -> bool:
-    return bool(re.fullmatch(r"_child\d+", str(artist.get_label())))
 
 
 def clipped(label: str, most: int = 48) -> str:

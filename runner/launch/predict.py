@@ -66,7 +66,8 @@ def predict(
     ]
     x = schema.encode(columns, np.arange(len(rows.table)))
     empty = np.isnan(x).any(axis=0)
-    z = _outputs(model, np.nan_to_num(x, copy=False), folder)
+    x[:, empty] = 0
+    z = _outputs(model, x, folder)
     if schema.classes is None:
         return Predictions(np.where(empty, np.nan, z), {}, int(empty.sum()))
     labels = np.array([*schema.classes, None], object)[

@@ -14,6 +14,8 @@ from runner.training.problem import Problem, Split
 from runner.training.state import State, Stop
 
 _CANDIDATES = 32
+_MOST_CANDIDATES = 512  # where they come almost free
+_TWINNED = 64  # candidates, from which there is time to train each twice
 _FEW_CANDIDATES = 8  # where they cannot share a stack
 _FREE_SECONDS = 0.9  # start-up takes longer than this, so the search may always spend it
 _SAMPLE_ROWS = 2000
@@ -39,8 +41,9 @@ def choose_rate(problem: Problem, recipe: Recipe, run: State, bound: Bound) -> f
         reach = 0.95 if cut_short else 1 if bound.binding else 100
         low, high = bound.rate * 1e-6, bound.rate * reach
     rates = np.geomspace(low, high, trial.candidates)
-    best, spacing = trial.best(run, rates), rates[1] / rates[0]
-    finer = np.geomspace(best / spacing, min(best * spacing, high), trial.candidates - 1)
+    # With momentum or noise the loss is jagged in the rate, so the second look stays fairly wide.
+    best, around = trial.best(run, rates), max(2, rates[1] / rates[0])
+    finer = np.geomspace(best / around, min(best * around, high), trial.candidates - 1)
     best = trial.best(run, np.append(finer, best))
     return best / 2 if cut_short and not bound.rate else best
 
@@ -58,6 +61,7 @@ class _Trial:
 
     problem: Problem
     recipe: Recipe
+    stacked: int = _CANDIDATES
 
     @classmethod
     def of(cls, problem: Problem, split: Split, recipe: Recipe, epochs: int) -> "_Trial":
@@ -81,6 +85,8 @@ class _Trial:
         least = math.ceil(_LEAST_STEPS / steps_per_epoch(trial.problem.train.rows, train))
         while trial.epochs > least and trial.seconds(trial.candidates) > budget:
             trial = cls.of(problem, trial.problem.train, recipe, int(0.8 * trial.epochs))
+        while trial.stacked < _MOST_CANDIDATES and trial.seconds(2 * trial.stacked) < budget / 2.5:
+            trial = replace(trial, stacked=2 * trial.stacked)
         return trial
 
     @property
@@ -94,7 +100,7 @@ class _Trial:
 
     @property
     def candidates(self) -> int:
-        return _CANDIDATES if self.stack_size > 1 else _FEW_CANDIDATES
+        return self.stacked if self.stack_size > 1 else _FEW_CANDIDATES
 
     def seconds(self, runs: int) -> float:
         together = min(runs, self.stack_size)
@@ -103,17 +109,26 @@ class _Trial:
         return step * runs / together * total_steps(self.problem, self.recipe)
 
     def best(self, run: State, rates: np.ndarray) -> float:
-        template, scores = run.split()[0] | {"floor": 0.0}, []  # makes `gap` the penalised loss
-        for group in np.array_split(rates, math.ceil(len(rates) / self.stack_size)):
-            scores += self._scores(State.join([template | {"lr": lr} for lr in group.tolist()]))
+        when, last, tail, mean = self._scores(run, rates)
+        if self.stacked >= _TWINNED and not isinstance(self.problem.loss, L1):
+            # Chaos can end low by a luck that the real run will not share. A twin exposes it.
+            twin = self._scores(run, rates * (1 + 1e-6))[1]
+            last = np.where(np.isclose(last, twin, 0.01, 0), last, np.max([last, twin, tail], 0))
+        else:  # L1 never settles, so its last row says little
+            last = tail if isinstance(self.problem.loss, L1) else np.maximum(last, tail)
         # Losses that differ only by rounding are a tie, which the quicker descent wins.
-        eps, lowest = 8 * torch.finfo(run.theta.dtype).eps, min(last for _, last, _ in scores)
-        tied = lowest + eps * (lowest + eps * abs(self.problem.baseline))
-        ranks = [(when, max(last, tied), mean) for when, last, mean in scores]
-        return float(min(zip(ranks, rates, strict=True))[1])
+        eps = 8 * torch.finfo(run.theta.dtype).eps
+        last = last.clip(min=last.min() + eps * (last.min() + eps * abs(self.problem.baseline)))
+        return float(rates[np.lexsort([rates, mean, last, when])[0]])
 
-    def _scores(self, state: State) -> list[tuple[float, float, float]]:
-        """For each run: the epoch that met the tolerance, the loss at the end, the mean loss."""
+    def _scores(self, run: State, rates: np.ndarray) -> np.ndarray:
+        """By rate: the epoch that met the tolerance, and the last, recent and mean loss."""
+        template = run.split()[0] | {"floor": 0.0}  # makes `gap` the penalised loss
+        groups = np.array_split(rates, math.ceil(len(rates) / self.stack_size))
+        stacks = (State.join([template | {"lr": lr} for lr in g.tolist()]) for g in groups)
+        return np.hstack([self._train(state).numpy() for state in stacks])
+
+    def _train(self, state: State) -> torch.Tensor:
         history: list[Rows] = []
         arrived = torch.zeros(len(state), dtype=torch.bool)
         while not history or not (is_done(self.problem, self.recipe, state) or arrived.any()):
@@ -123,11 +138,9 @@ class _Trial:
         column = "gap" if state.weight_decay.any() else "train_loss"
         losses = torch.cat([rows[column] for rows in history]).nan_to_num(math.inf, math.inf)
         losses[:, state.stop == Stop.DIVERGED] = math.inf
-        last = losses[-1]
-        if isinstance(self.problem.loss, L1):  # never settles, so one row says little
-            last = losses[-max(1, len(losses) // 10) :].mean(0)
         when = state.stop_epoch.double().where(arrived, math.inf)
-        return list(zip(when.tolist(), last.tolist(), losses.mean(0).tolist(), strict=True))
+        tail = losses[-max(1, len(losses) // 10) :].mean(0)
+        return torch.stack([when, losses[-1], tail, losses.mean(0)])
 
 
 def _sample(train: Split, rows: int) -> Split:

@@ -90,7 +90,7 @@ def test_without_an_optimum_convergence_claims_only_a_level_loss():
     run = train(
         "task=multivariate",
         "model=mlp",
-        "optimizer.weight_decay=0.1",
+        "optimizer.weight_decay=1",
         "train.batch_size=null",
         "train.epochs=3000",
     )
