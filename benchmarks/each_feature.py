@@ -135,8 +135,10 @@ def checkpoints():
     """Timed inside the process: a difference between two processes would drown in noise."""
     header("Checkpoints", "Work", "Time", "Checkpoints", "Their share")
     cases = {
-        "blobs, 512 rates, 200,000 epochs": "task=blobs train.epochs=200000 optimizer.lr=logspace(1e-5,1,512)",
-        "MLP 2-1024-1024-1, Adam": "task=blobs model=mlp model.hidden=[1024,1024] optimizer=adam train.epochs=600 seed=1",
+        "blobs, 512 rates, 200,000 epochs": "task=blobs train.epochs=200000 "
+        "optimizer.lr=logspace(1e-5,1,512)",
+        "MLP 2-1024-1024-1, Adam": "task=blobs model=mlp model.hidden=[1024,1024] "
+        "optimizer=adam train.epochs=600 seed=1",
     }
     for title, overrides in cases.items():
         spent = []

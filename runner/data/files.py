@@ -3,8 +3,10 @@
 import csv
 import io
 from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import chardet
 import numpy as np
@@ -13,7 +15,7 @@ import pyarrow.csv
 from chardet import EncodingEra
 
 from runner import limits
-from runner.data.layout import find_layout
+from runner.data.layout import Layout, find_layout
 from runner.data.sheet import Sheet
 from runner.errors import UserError, suggest
 
@@ -40,9 +42,9 @@ def read(
         if path.suffix.lower() in (".parquet", ".pq"):
             return _read_parquet(path)
         if path.suffix.lower() in _WORKBOOKS:
-            stream = io.BytesIO(_workbook_as_text(path, sheet).encode())
+            stream = pa.BufferReader(_workbook_as_text(path, sheet).encode())
             return _read_text(stream, path, expected, header, decimal)
-        with path.open("rb") as file:
+        with pa.OSFile(str(path)) as file:
             return _read_text(file, path, expected, header, decimal)
     except (pa.ArrowException, UnicodeError, OSError) as error:
         cause = str(error).splitlines()[0]
@@ -115,9 +117,13 @@ def _workbook_as_text(path: Path, sheet: str | None) -> str:
 
 
 def _read_text(
-    file: BinaryIO, path: Path, expected: Collection[str], header: bool | None, decimal: str | None
+    file: pa.NativeFile,
+    path: Path,
+    expected: Collection[str],
+    header: bool | None,
+    decimal: str | None,
 ) -> Sheet:
-    start, size, source = file.read(2 * _SAMPLE_BYTES), file.seek(0, io.SEEK_END), path.name
+    start, size, source = file.read(2 * _SAMPLE_BYTES), file.size(), path.name
     encoding = chardet.detect(
         start, encoding_era=EncodingEra.MODERN_WEB, max_bytes=_SAMPLE_BYTES, prefer_superset=False
     )["encoding"]
@@ -130,42 +136,54 @@ def _read_text(
         raise UserError(f"{source} holds no table. Check that it is the right file.")
     _check_size(sample.count("\n") * size // len(start), layout.width)
     file.seek(0)
-    decimal = decimal or layout.decimal
+    layout = replace(layout, decimal=decimal or layout.decimal)
+    if layout.separator == " ":  # columns lined up with any number of spaces
+        lines = file.read().decode(encoding).splitlines()
+        file = pa.BufferReader("\n".join(" ".join(line.split()) for line in lines).encode())
+        encoding = "utf8"
+    quoted = '"' in sample.split("\n", layout.skip_lines)[-1]
+    table = _parse(file, encoding, layout, quoted, source)
+    return Sheet.of_text(table, layout.names, source, layout.skip_lines + 1, layout.decimal)
+
+
+def _parse(
+    file: pa.NativeFile, encoding: str, layout: Layout, quoted: bool, source: str
+) -> pa.Table:
     misfits: list[Any] = []
 
-    def skip(row: Any) -> str:
+    def skip_if_blank(row: Any) -> str:
         if row.text.strip(f" \t{layout.separator}\x1a"):
             misfits.append(row)
         return "error" if misfits else "skip"
 
-    if layout.separator == " ":  # columns lined up with any number of spaces
-        lines = file.read().decode(encoding).splitlines()
-        file = io.BytesIO("\n".join(" ".join(line.split()) for line in lines).encode())
-        encoding = "utf8"
+    options = (
+        pyarrow.csv.ReadOptions(
+            column_names=[str(i) for i in range(layout.width)],
+            skip_rows=layout.skip_lines,
+            encoding=encoding,
+            block_size=_SAMPLE_BYTES,
+        ),
+        pyarrow.csv.ParseOptions(
+            delimiter=layout.separator,
+            newlines_in_values=quoted,
+            ignore_empty_lines=False,  # so that messages count rows as a spreadsheet does
+            invalid_row_handler=skip_if_blank,
+        ),
+        pyarrow.csv.ConvertOptions(
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+            true_values=[],
+            false_values=[],
+            decimal_point="," if layout.decimal == "comma" else ".",
+        ),
+    )
+    # The first block sets each column's type. If a later one disagrees, all are read as text.
+    with suppress(pa.ArrowInvalid):
+        return pyarrow.csv.open_csv(file.get_stream(0, file.size()), *options).read_all()
+    options[2].column_types = dict.fromkeys(options[0].column_names, pa.string())
     try:
-        table = pyarrow.csv.read_csv(
-            file,
-            pyarrow.csv.ReadOptions(
-                column_names=[str(i) for i in range(layout.width)],
-                skip_rows=layout.skip_lines,
-                encoding=encoding,
-                block_size=4 * _SAMPLE_BYTES,
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=layout.separator,
-                newlines_in_values='"' in sample.split("\n", layout.skip_lines)[-1],
-                ignore_empty_lines=False,  # so that messages count rows as a spreadsheet does
-                invalid_row_handler=skip,
-            ),
-            pyarrow.csv.ConvertOptions(
-                null_values=[""],
-                strings_can_be_null=True,
-                quoted_strings_can_be_null=False,
-                true_values=[],
-                false_values=[],
-                decimal_point="," if decimal == "comma" else ".",
-            ),
-        )
+        return pyarrow.csv.open_csv(file.get_stream(0, file.size()), *options).read_all()
     except pa.ArrowInvalid as error:
         if not misfits:
             raise
@@ -173,7 +191,6 @@ def _read_text(
             f"{source}: the row '{misfits[0].text[:80]}' has {misfits[0].actual_columns} cells "
             f"where the others have {layout.width}. Mend or remove it."
         ) from error
-    return Sheet.of_text(table, layout.names, source, layout.skip_lines + 1, decimal)
 
 
 def _check_size(rows: int, columns: int) -> None:

@@ -29,15 +29,19 @@ class Scaling:
         y_shift, y_scale = (0.0, 1.0) if y is None else _mean_and_spread(y)
         whitener = None
         if whiten and is_cheap_to_factor(*x.shape):
-            centred = x - shift[:, None]
-            _, strength, axes = np.linalg.svd(triangle(centred) / scale, full_matrices=False)
-            kept = strength > RANK_TOLERANCE * strength[0]
+            varies = np.ptp(x, axis=1) > 0
+            centred = triangle(np.ones((1, x.shape[1])), x)[1:, 1:]  # the ones take out the mean
+            _, strength, axes = np.linalg.svd(
+                centred / np.where(varies, scale, np.inf), full_matrices=False
+            )
+            kept = strength > RANK_TOLERANCE * strength.max(initial=0)
             whitener = axes[kept].T * (np.sqrt(x.shape[1]) / strength[kept]) @ axes[kept]
         return cls(shift, scale, y_shift, y_scale, whitener)
 
     def inputs(self, x: Array) -> Array:
         """Scaled inputs with a last row of ones, for the bias: (D, N) -> (D + 1, N)."""
-        scaled = np.ones((len(x) + 1, x.shape[1]))
+        scaled = np.empty((len(x) + 1, x.shape[1]))
+        scaled[-1] = 1
         for start in range(0, x.shape[1], _BLOCK_ROWS):
             rows = slice(start, start + _BLOCK_ROWS)
             block = (x[:, rows] - self.shift[:, None]) / self.scale[:, None]

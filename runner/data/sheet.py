@@ -1,7 +1,8 @@
 """A table as it was read, and its columns as numbers or categories."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 from runner.data import cells
 from runner.data.table import Array, Column, as_label
 from runner.errors import UserError, listing, suggest
+
+_SAMPLE_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -65,15 +68,27 @@ class Sheet:
         """Among the column's values that are not missing."""
         if _holds_numbers(self.table[at]):
             return 1.0
-        return _share(
-            _bare(self._text(at, among_numbers=True)), "|".join(cells.PLAIN_NUMBER.values())
-        )
+        text = _bare(self._sample._text(at, among_numbers=True))
+        return _share(text, "|".join(cells.PLAIN_NUMBER.values()), if_none=1)
 
     def holds_dates(self, at: int) -> bool:
         column = self.table[at]
-        if _holds_numbers(column):
-            return False
-        return pa.types.is_temporal(column.type) or _share(self._text(at), cells.DATE) > 0.5
+        if pa.types.is_temporal(column.type):
+            return True
+        return (
+            not _holds_numbers(column)
+            and _share(self._sample._text(at), cells.DATE, if_none=0) > 0.5
+        )
+
+    @cached_property
+    def _sample(self) -> "Sheet":
+        """Enough rows, from all over the table, to tell what its columns hold."""
+        if len(self.table) <= _SAMPLE_ROWS:
+            return self
+        pieces = range(0, len(self.table), len(self.table) * 10 // _SAMPLE_ROWS)
+        return replace(
+            self, table=pa.concat_tables(self.table.slice(i, 10) for i in pieces).combine_chunks()
+        )
 
     def numbers(self, at: int, fix: str = "") -> Column:
         """The column as numbers. Any value that is neither a number nor missing is an error."""
@@ -147,9 +162,9 @@ def _floats(column: pa.ChunkedArray) -> Array:
     return np.asarray(column.cast(pa.float64(), safe=False).to_numpy())
 
 
-def _share(text: pa.ChunkedArray, pattern: str) -> float:
+def _share(text: pa.ChunkedArray, pattern: str, if_none: float) -> float:
     share = pc.mean(pc.match_substring_regex(text, pattern)).as_py()
-    return 1.0 if share is None else float(share)
+    return if_none if share is None else float(share)
 
 
 def _bare(text: pa.ChunkedArray) -> pa.ChunkedArray:

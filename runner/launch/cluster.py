@@ -1,14 +1,19 @@
 """Trains stacks on a Dask cluster. Workers get tensors and return tensors, so they need no disk."""
 
+import ctypes
 import logging
 import os
+import platform
 import sys
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from runner.errors import UserError
 from runner.launch.workers import Slice, Work, Workers
@@ -38,38 +43,52 @@ class Cluster:
         return 2 * max(1, self.client.scheduler_info()["total_threads"])
 
     def submit(self, problem: Problem, work: Work) -> Future[Slice]:
+        if problem.users_code or work.recipe.method.torch_class:
+            _send_source_of_modules_in(self.origin)
         # Sent as a task, not scattered: the scheduler can then redo it if its worker dies.
         sent = self._sent.pop(id(problem), None)
         if sent is None:
             with warnings.catch_warnings(action="ignore"):  # that a table is large
-                sent = (
-                    problem,
-                    self.client.submit(cloudpickle.loads, self._pack(problem), pure=False),
-                )
+                packed = cloudpickle.dumps(problem)
+                sent = problem, self.client.submit(cloudpickle.loads, packed, pure=False)
         self._sent[id(problem)] = sent
         if len(self._sent) > self.capacity:
             del self._sent[next(iter(self._sent))]
-        future: Future[Slice] = self.executor.submit(_train, sent[1], self._pack(work))
+        future: Future[Slice] = self.executor.submit(_train, sent[1], cloudpickle.dumps(work))
         return future
 
-    def _pack(self, content: object) -> bytes:
-        """With the source of any of the user's modules, which a worker could not import."""
-        for name, module in list(sys.modules.items()):
-            file = vars(module).get("__file__") if hasattr(module, "__dict__") else None
-            top = name.partition(".")[0]
-            if file and top != "runner" and str(file).startswith(str(self.origin / top)):
-                cloudpickle.register_pickle_by_value(module)
-        return bytes(cloudpickle.dumps(content))
+
+def _send_source_of_modules_in(origin: Path) -> None:
+    """A worker could not import the user's modules, so they are pickled whole."""
+    for name, module in list(sys.modules.items()):
+        top, file = name.partition(".")[0], getattr(module, "__dict__", {}).get("__file__")
+        if top != "runner" and str(file).startswith(os.path.join(origin, top)):
+            cloudpickle.register_pickle_by_value(module)
 
 
 def _train(problem: Problem, packed: bytes) -> Slice:
+    _keep_freed_memory()
     work: Work = cloudpickle.loads(packed)
     return work.train(problem, _SLICE_SECONDS, threads=1)  # Dask runs a task on each core
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Dask's nanny has glibc return freed memory at once, which makes steps three times as slow.
+
+    These are the thresholds that glibc reaches by itself when left alone.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        ctypes.CDLL(None).mallopt(trim_threshold, 64 << 20)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
 
 
 @contextmanager
 def connect(address: str, origin: Path) -> Iterator[Workers]:
     with ExitStack() as stack:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)  # idle threads would spin on cores that local workers need
         target: Any = address
         if address == "local":
             local = distributed.LocalCluster(

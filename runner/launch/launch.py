@@ -3,10 +3,13 @@
 import shutil
 from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runner import usercode
+from runner.config.schema import Config
 from runner.data.load import GIVEN_DATA, Loader
 from runner.errors import UserError
 from runner.launch.request import Request
@@ -34,7 +37,7 @@ def launch(request: Request, flags: Sequence[str] = (), given: Path | None = Non
                 f"hydra.sweep.subdir names {count} runs {name}. Include ${{hydra.job.num}}."
             )
     if not first.config.dataset.target:
-        loader.load(first.config)
+        _load_early(loader, first.config)
 
     from runner.launch import grouping, plugins, session
     from runner.launch.setup import Setups
@@ -56,3 +59,12 @@ def launch(request: Request, flags: Sequence[str] = (), given: Path | None = Non
         else:
             plugins.Bridge(request, folder, plan, setups, workers).run()
         return session.finish(folder, plan)
+
+
+def _load_early(loader: Loader, config: Config) -> None:
+    """Small data shows its mistakes at once. While a large file is read, torch is imported."""
+    with ThreadPoolExecutor(1) as pool:
+        loading = pool.submit(loader.load, config)
+        if not wait([loading], timeout=0.25).done:
+            import_module("runner.launch.session")
+        loading.result()
