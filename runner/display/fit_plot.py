@@ -178,7 +178,14 @@ def _boundary(axes: Axes, model: StoredModel) -> Show:
             x1, x2, s=18, c=colours, marker=_MARKERS[split], linewidths=0, alpha=0.85, zorder=3
         )
     for c, name in enumerate(classes):
-        axes.scatter([], [], color=_colour(c), label=f"{model.schema.target} = {name}")
+        axes.scatter(
+            [],
+            [],
+            color=_colour(c),
+            label=style.clipped(
+                str(name) if isinstance(name, str) else f"{model.schema.target} = {name}", 18
+            ),
+        )
     for split in list(scene.counts)[1:]:
         axes.scatter(
             [], [], color="grey", marker=_MARKERS[split], label=f"{style.SPLIT_NAMES[split]} rows"
@@ -186,7 +193,8 @@ def _boundary(axes: Axes, model: StoredModel) -> Show:
     axes.plot([], [], color="black", linewidth=1.5, label="decision boundary")
     axes.set(xlim=scene.spans[0], ylim=scene.spans[1])
     _label(axes, *model.schema.inputs)
-    style.legend(axes)
+    axes.figure.subplots_adjust(right=0.72)
+    style.legend(axes, "upper left", bbox_to_anchor=(1, 1), frameon=False)
 
     def show(z: Array) -> list[Artist]:
         logits = (np.stack([0 * z, z]) if z.ndim == 1 else z).reshape(-1, *scene.grid[0].shape)

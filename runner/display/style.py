@@ -79,13 +79,13 @@ def png(made: Figure) -> bytes:
     return buffer.getvalue()
 
 
-def legend(axes: Axes, loc: str = "best") -> None:
+def legend(axes: Axes, loc: str = "best", **placing: Any) -> None:
     """Unlike `axes.legend()`, keeps users' labels that start with an underscore."""
     drawn = [*(a for a in axes.collections if isinstance(a, PathCollection)), *axes.lines]
     artists = [a for a in drawn if not re.fullmatch(r"(_child\d+)?", str(a.get_label()))]
     if 0 < len(artists) <= 14:
         labels = [f" {clipped(str(artist.get_label()))}" for artist in artists]
-        axes.legend(artists, labels, loc=loc, handletextpad=0.4)  # type: ignore[call-overload]
+        axes.legend(artists, labels, loc=loc, handletextpad=0.4, **placing)  # type: ignore[call-overload]
 
 
 def clipped(label: str, most: int = 48) -> str:

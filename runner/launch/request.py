@@ -82,7 +82,7 @@ class Request:
         if str(self.master.hydra.sweep._get_node("subdir")) == "${hydra.job.num}":
             return None
         config = self.composer.compose(chosen)
-        config.hydra.job.num = config.hydra.job.id = number
+        config.hydra.job.num, config.hydra.job.id = number, str(number)
         with resolving(config):
             name = str(config.hydra.sweep.subdir).replace("/", "-")
         if not name.strip("."):

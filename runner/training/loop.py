@@ -13,7 +13,6 @@ from runner.config.schema import SchedulerConfig, TrainConfig
 from runner.training import cost
 from runner.training.batches import Batches, derived_seed, steps_per_epoch
 from runner.training.custom import EXCLUSIVE
-from runner.training.losses import OnProbabilities
 from runner.training.networks import Linear
 from runner.training.optimizers import Method, rate_factor
 from runner.training.problem import Problem
@@ -76,7 +75,7 @@ def advance(
         return snapshots
 
     users_optimizer = recipe.method.torch_class is not None
-    if not (problem.users_code or users_optimizer or isinstance(problem.loss, OnProbabilities)):
+    if not (problem.users_code or users_optimizer or problem.loss.needs_autograd):
         take_steps = torch.inference_mode()(take_steps)  # nothing needs autograd
     chunk = cost.steps_per_chunk(problem, train, len(state), users_optimizer)
     rows = [_record(problem, recipe, state, {0: state.theta.clone()})] if state.step == 0 else []

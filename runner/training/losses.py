@@ -23,6 +23,10 @@ class Loss:
     users_code = False
     max_curvature: float | None = None  # of the loss in z, where it bounds the stable rate
 
+    @property
+    def needs_autograd(self) -> bool:
+        return type(self).slope is Loss.slope
+
     def total(self, z: Tensor, y: Tensor) -> Tensor:
         """The sum over rows, (K,)."""
         raise NotImplementedError

@@ -109,11 +109,13 @@ def test_a_complete_folder_is_left_alone_and_other_changes_are_refused(cli, refu
     assert "cosine" in refused("resume", "r", "train.epochs=200")
     assert "below" in refused("resume", "r", "train.epochs=5")
     assert "already holds results" in refused("hydra.run.dir=r")
-    with folders.locked(Path("r")):
-        assert "in use" in refused("resume", "r", "train.epochs=200")
-    assert {path: kept for path, kept in contents("r").items() if path.name != ".lock"} == {
-        path: kept for path, kept in before.items() if path.name != ".lock"
-    }
+    assert contents("r") == before
+
+
+def test_a_folder_in_use_is_refused(refused):
+    folder = train_all()[0].folder.parent
+    with folders.locked(folder):
+        assert "in use" in refused("resume", folder, "train.epochs=200")
 
 
 def test_finished_runs_stay_untouched(cli):
