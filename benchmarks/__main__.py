@@ -14,6 +14,7 @@ BENCHMARKS = {
     "cluster": "on_cluster",
     "training": "training_alone",
     "auto": "auto_rate",
+    "kills": "kills",
 }
 
 for name in sys.argv[1:] or BENCHMARKS:

@@ -6,9 +6,13 @@ from typing import TYPE_CHECKING, Any
 from runner.errors import UserError
 
 if TYPE_CHECKING:
-    from runner.api import RunResult, SweepResult, load, run, sweep
+    from runner.api import RunResult, SweepResult, load, resume, run, sweep
 
-__all__ = ["RunResult", "SweepResult", "UserError", "load", "run", "sweep"]
+__all__ = ["RunResult", "SweepResult", "UserError", "load", "resume", "run", "sweep"]
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def __getattr__(name: str) -> Any:

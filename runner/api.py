@@ -20,6 +20,8 @@ def run(*overrides: str, data: Any = None, target: str | None = None) -> RunResu
     """Train one run. `data` is a pair (x, y), or a data frame with a `target` column."""
     result = _launch(overrides, False, data, target)
     assert isinstance(result, RunResult)
+    if result.error:
+        raise RuntimeError(str(result))
     return result
 
 
@@ -33,6 +35,14 @@ def sweep(*overrides: str, data: Any = None, target: str | None = None) -> Sweep
 def load(folder: str | os.PathLike[str]) -> RunResult | SweepResult:
     """Open a stored run or sweep."""
     return results.load(Path(folder).absolute())
+
+
+def resume(folder: str | os.PathLike[str], *overrides: str) -> RunResult | SweepResult:
+    """Finish a stored run or sweep, or extend it with `"train.epochs=N"`."""
+    from runner.launch import resume as resuming  # imports torch
+
+    resuming.resume(Path(folder), overrides)
+    return load(folder)
 
 
 def _launch(
@@ -57,14 +67,14 @@ def _store(data: Any, path: Path) -> list[str]:
     """Save the data, so that the run can be resumed. Returns the overrides that read it."""
     import pyarrow.parquet
 
-    from runner.data import files
+    from runner.data import frames
 
     overrides = ["task=table", "dataset=table", f"dataset.path={GIVEN_DATA}"]
     if isinstance(data, tuple) and len(data) == 2:
-        table, features = files.with_target(*data)
+        table, features = frames.with_target(*data)
         overrides.append(f"dataset.target={table.column_names[-1]}")
-        overrides.append(f"dataset.features=[{','.join(map(quoted, features))}]")
+        overrides += [f"dataset.features=[{','.join(features)}]"] if features else []
     else:
-        table = files.to_arrow(data)
+        table = frames.to_arrow(data)
     pyarrow.parquet.write_table(table, path, use_dictionary=False)
     return overrides

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from runner.display.text import command, help_text, plain, short
-from runner.errors import Unfinished, UserError, counted
+from runner.errors import Unfinished, UserError, counted, listing
 
 if TYPE_CHECKING:
     from runner.config.compose import Composer
@@ -42,11 +42,13 @@ def main(argv: Sequence[str]) -> int:
     except Unfinished as error:
         resume = command("resume", short(error.folder))
         return _complain(1, f"Error: {error} Mend that, then carry on with:\n{resume}")
+    except MemoryError:
+        return _complain(1, "Error: Out of memory. Use fewer rows or columns, or a smaller model.")
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except OSError as error:
-        return _complain(1, f"Error: {error}. Check the free space and the permissions.")
+        return _complain(1, f"Error: {error.filename}: {error.strerror}. Mend that and try again.")
 
 
 def _complain(status: int, message: str) -> int:
@@ -64,6 +66,11 @@ def _train(argv: Sequence[str]) -> int:
 
     from runner.config.compose import Composer
 
+    if "--version" in argv:
+        from importlib.metadata import version
+
+        print(f"{SCRIPT} {version(SCRIPT)}, Hydra {version('hydra-core')}")
+        return 0
     parser = get_args_parser()
     parser.prog, parser.usage = "python -m runner", "%(prog)s [-m] [key=value ...]  (see --help)"
     args = parser.parse_intermixed_args(argv)
@@ -125,33 +132,38 @@ def _predict(argv: Sequence[str]) -> int:
         "folder", metavar="FOLDER", type=Path, help="a run, or a sweep for its best run"
     )
     parser.add_argument("file", metavar="FILE", type=Path, help="CSV, TSV, xlsx or Parquet")
-    parser.add_argument(
-        "options", nargs="*", help="dataset.decimal=point|comma, dataset.sheet=NAME"
-    )
+    keys = "dataset.header, dataset.decimal, dataset.encoding or dataset.sheet, for FILE"
+    parser.add_argument("options", metavar="KEY=VALUE", nargs="*", default=[], help=keys)
     args = parser.parse_args(argv)
-    options = {}
-    for option in args.options:
-        if not (match := re.fullmatch(r"dataset\.(decimal(?==point$|=comma$)|sheet)=(.*)", option)):
-            parser.error(f"{option} is not an option")
-        options[match[1]] = match[2]
 
     from runner import results
-    from runner.launch.predict import predict
 
+    pairs = (option.removeprefix("dataset.").partition("=") for option in args.options)
+    dialect = {key: {"true": True, "false": False}.get(text, text) for key, _, text in pairs}
     stored = results.load(args.folder)
     run = stored.best if isinstance(stored, results.SweepResult) else stored
-    predictions = predict(run.folder, args.file, **options)
+    predictions = run.predict(args.file, **dialect)
     print(predictions.to_csv(), end="", flush=True)
+    if run is not stored:
+        _complain(0, f"Predicted with the best run, {run.folder.name}.")
+    if predictions.skipped:
+        _complain(0, f"Skipped {counted(predictions.skipped, 'blank row')} between the others.")
     if predictions.empty:
-        rows = counted(predictions.empty, "row")
-        _complain(0, f"No prediction for {rows} with a missing value or an unseen category.")
+        rows, columns = counted(predictions.empty, "row"), listing(predictions.unusable_columns)
+        _complain(0, f"No prediction for {rows}: a missing value or unseen category in {columns}.")
     return 0
 
 
 def _resume(argv: Sequence[str]) -> int:
     parser = _parser("resume", "Finish an interrupted run or sweep, or train it for longer.")
     parser.add_argument("folder", metavar="FOLDER", type=Path)
-    parser.add_argument("changes", nargs="*", help="train.epochs=N, cluster.address=ADDRESS")
+    parser.add_argument(
+        "changes",
+        metavar="KEY=VALUE",
+        nargs="*",
+        default=[],
+        help="train.epochs=N, cluster.address=ADDRESS",
+    )
     args = parser.parse_args(argv)
 
     from runner.launch.resume import resume

@@ -10,11 +10,10 @@ class UserError(Exception):
 
 
 class Unfinished(Exception):
-    """The system stopped the work, as a full disk does. What was saved can be resumed."""
+    """Something, such as a full disk, stopped the work. What was saved can be resumed."""
 
-    def __init__(self, folder: Path, cause: OSError) -> None:
-        reason = f"Cannot write {cause.filename}: {cause.strerror}" if cause.filename else cause
-        super().__init__(f"{reason}.")
+    def __init__(self, reason: str, folder: Path) -> None:
+        super().__init__(reason)
         self.folder = folder
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from runner.analysis.result import Result
 from runner.analysis.verdict import Verdict
+from runner.config.checks import checked
 from runner.display import terminal
 from runner.display.text import plain
 from runner.errors import UserError
@@ -39,11 +40,15 @@ class RunResult(Result):
         """The columns of history.csv, as arrays."""
         return history.read(self.folder)
 
-    def predict(self, data: Any) -> "Predictions":
-        """`data` is a file, a data frame, a dict of columns, a list of records or an array."""
-        from runner.launch.predict import predict  # imports torch and the table libraries
+    def predict(self, data: Any, **dialect: Any) -> "Predictions":
+        """`data` is a file, a data frame, a dict of columns, a list of records or an array.
 
-        return predict(self.folder, data)
+        For a file, `header`, `decimal`, `encoding` and `sheet` act as those keys of a dataset do.
+        """
+        from runner.data.files import Dialect  # these import torch and the table libraries
+        from runner.launch.predict import predict
+
+        return predict(self.folder, data, Dialect(**checked(Dialect, dialect, "dataset.")))
 
     def __repr__(self) -> str:
         state = self.diagnosis or self.status
@@ -84,9 +89,9 @@ class SweepResult:
             self.folder / name, next(j for j in self._plan.jobs if j.name == name), self._plan
         )
 
-    def predict(self, data: Any) -> "Predictions":
+    def predict(self, data: Any, **dialect: Any) -> "Predictions":
         """With the best run."""
-        return self.best.predict(data)
+        return self.best.predict(data, **dialect)
 
     def __str__(self) -> str:
         return plain("\n".join(terminal.sweep_summary(self.folder, self._plan, self._verdict)))

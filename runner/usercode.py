@@ -33,6 +33,9 @@ def locate(group: str, target: str) -> Callable[..., Any]:
     except (ImportError, SyntaxError) as error:
         raise UserError(f"{key}: {module_name} does not import: {error}") from error
     found = getattr(module, name, None)
+    if found is None and module_name == "__main__":
+        fix = "Call runner from the script or notebook that defines it, or move it to a module."
+        raise UserError(f"{key} is not defined here. {fix}")
     if not callable(found):
         public = (n for n, value in vars(module).items() if callable(value) and n[0] != "_")
         raise UserError(f"{key}: {module_name} has no {name}. {suggest(name, public)}")

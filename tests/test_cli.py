@@ -1,4 +1,5 @@
 import os
+import shlex
 import subprocess
 import sys
 import zipfile
@@ -71,7 +72,7 @@ def test_the_table_stays_short_and_the_flag_goes_anywhere(cli):
 def test_status_is_1_when_everything_diverges(cli):
     assert cli("task=plane", "optimizer.lr=1")[0] == 1
     status, out, _ = cli("-m", "task=plane", "optimizer.lr=1,2")
-    assert status == 1 and "logspace(0.0001,1,9)" in out
+    assert status == 1 and "logspace(7.99e-09,7.99e-05,17)" in out
 
 
 def test_failed_jobs_keep_their_errors_and_spare_the_others(cli):
@@ -155,3 +156,15 @@ def test_a_wheel_runs_the_main_job_from_an_empty_folder(tmp_path):
     assert done.stdout.split() == [str(tmp_path / "site/runner/__init__.py"), "converged"], (
         done.stderr
     )
+
+
+def test_advice_on_data_from_python_works_in_the_shell(cli):
+    run = runner.run("optimizer.lr=100", data=(np.arange(20.0), np.arange(20.0) ** 2))
+    (command,) = (line for line in str(run).splitlines() if line.startswith("Try: "))
+    status, out, _ = cli(*shlex.split(command)[4:])
+    assert status == 0 and "Converged" in out
+
+
+def test_a_name_with_a_line_break_survives_a_sweep():
+    table = write_table("t.csv", **{"Weight\r\n(kg)": np.arange(20), "y": np.arange(20) ** 1.5})
+    assert "weight/Weight\r\n(kg)" in runner.sweep(*table, "optimizer.lr=0.1,0.2").best.history

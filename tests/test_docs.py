@@ -22,7 +22,8 @@ def test_examples(cli, page):
         elif language == "python":
             exec(body, names)
         elif language == "text":
-            assert [line for line in body.splitlines() if line not in printed] == []
+            for line in body.splitlines():
+                assert re.search(".*".join(map(re.escape, line.split("..."))), printed), line
         else:
             for command in re.findall(r"^python -m runner (.*)", body, re.MULTILINE):
                 status, printed, err = cli(*shlex.split(command))

@@ -14,9 +14,10 @@ task:
   nesterov: true
   start: {distribution: zeros}
   patience: {mlp: 200, custom: 200}  # networks can overfit; linear models run to their optimum
+  dtype: {mlp: float32, custom: float32}
 
 train:
   epochs: 10000  # an upper bound: `tolerance` or `patience` ends most runs far sooner
   tolerance: 1e-10
   patience: ${oc.select:task.patience.${model.name},null}
-  dtype: float64
+  dtype: ${oc.select:task.dtype.${model.name},float64}

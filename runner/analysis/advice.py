@@ -11,24 +11,24 @@ from runner.training.losses import L1
 from runner.training.state import Stop
 
 _LEAST_STEPS = 1000
+_MANY_STEPS = 20_000  # past which a better rate is tried before more epochs
 _MOST_GROWTH = 100  # in epochs, from one piece of advice
 
 
 def advise(diagnosis: str, e: Evidence) -> list[str]:
     if diagnosis == "overfitting":
         return [f"train.patience={_patience(e)}"]
-    if diagnosis in ("converged", "separated") or (
-        e.stop == Stop.PATIENCE and "val_loss" in e.history
-    ):
+    if diagnosis in ("converged", "separated") or (e.stopped_well and "val_loss" in e.history):
         stuck = e.solution.theta is None and e.at_end("train_loss") > 0.99 * e.baseline
         return ["optimizer.lr=auto"] if stuck and e.config.optimizer.lr != "auto" else []
 
     config, train = e.config, e.config.train
     overrides, spectrum = e.rescaling or ([], e.spectra.trained if e.spectra else None)
     rate: float | str
+    steps = train.epochs * e.steps_per_epoch
     if e.max_stable_lr and e.loss.squared and spectrum:
         rate, epochs = _from_curvature(e, spectrum)
-    elif diagnosis == "diverged":
+    elif diagnosis == "diverged" or (steps >= _MANY_STEPS and config.optimizer.lr != "auto"):
         rate, epochs = "auto", train.epochs
     else:
         rate, epochs = "auto", max(4 * train.epochs, math.ceil(_LEAST_STEPS / e.steps_per_epoch))
@@ -47,7 +47,7 @@ def advise(diagnosis: str, e: Evidence) -> list[str]:
     elif config.scheduler.name == "step":
         drops = math.log(1e-3) / math.log(max(config.scheduler.gamma, 1e-3))
         overrides = [*overrides, f"scheduler.step_size={math.ceil(epochs / drops)}"]
-    if e.stop == Stop.PATIENCE:
+    if e.stop == Stop.PATIENCE and "val_loss" not in e.history:
         overrides = [*overrides, "train.patience=null"]
     return overrides
 

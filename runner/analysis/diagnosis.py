@@ -36,6 +36,12 @@ class Evidence:
         return max(1e-3 * self.floor, 1e-5 * self.baseline)
 
     @property
+    def stopped_well(self) -> bool:
+        """Whether early stopping ended a healthy descent, and not one that had gone wrong."""
+        losses = self.history["train_loss"]
+        return self.stop == Stop.PATIENCE and self.row > 0 and losses[-1] <= 2 * losses[self.row]
+
+    @property
     def rescaling(self) -> tuple[list[str], Spectrum] | None:
         """The overrides that would cure badly scaled inputs, and their spectrum afterwards."""
         if self.spectra is None or self.spectra.trained.condition < 200:
@@ -43,7 +49,7 @@ class Evidence:
         config, spectra = self.config, self.spectra
         overrides = [] if config.dataset.standardize else ["dataset.standardize=true"]
         after = spectra.standardized
-        whitens = config.model.is_linear and not config.optimizer.weight_decay
+        whitens = config.model.is_linear and config.optimizer.penalty == 0
         if whitens and (config.dataset.whiten or after.condition >= 200):
             overrides += [] if config.dataset.whiten else ["dataset.whiten=true"]
             after = spectra.whitened
@@ -81,7 +87,7 @@ def _first_that_applies(e: Evidence) -> tuple[str, str]:
         )
     if found := _arrived(e):
         return found
-    if e.stop == Stop.PATIENCE and "val_loss" in e.history:
+    if e.stopped_well and "val_loss" in e.history:
         return "still_improving", "Early stopping kept the best weights, short of the optimum."
     if e.rescaling and e.spectra:
         return "badly_scaled", (
@@ -95,6 +101,9 @@ def _first_that_applies(e: Evidence) -> tuple[str, str]:
         )
     if e.at_end("train_loss") >= e.history["train_loss"][0]:
         return "still_improving", "The loss has not fallen yet."
+    recent = e.history["train_loss"][-max(2, len(epochs) // 10) :]
+    if np.ptp(recent) <= 1e-7 * abs(recent[0]):
+        return "still_improving", "The loss has stalled, although there is more to gain."
     return "still_improving", "The loss was still falling when training ended."
 
 
@@ -124,7 +133,7 @@ def _arrived(e: Evidence) -> tuple[str, str] | None:
     elif e.solution.theta is not None:
         if e.at_end("gap") <= e.tolerance and e.near_optimum:
             return "converged", "Training reached the optimum."
-    elif e.stop == Stop.PATIENCE:
+    elif e.stopped_well:
         watched = "validation loss" if "val_loss" in e.history else "loss"
         kept = e.at_end("epoch")
         return (
@@ -153,8 +162,10 @@ def _is_level(e: Evidence) -> bool:
 def _oscillates(e: Evidence) -> bool:
     losses = e.history["gap" if "gap" in e.history else "train_loss"]
     tail = losses[-max(6, len(losses) // 5) :]
-    if len(tail) < 4:
+    if len(tail) < 4 or losses[-1] > 2 * losses[0]:
         return bool(losses[-1] > losses[0])
+    if e.stop == Stop.PATIENCE and not e.stopped_well:
+        return bool(losses[-1] > losses[e.row])
     steps, half = np.diff(tail), len(tail) // 2
     rounding = 1e-6 * abs(e.at_end("train_loss"))
     fall = tail[:half].mean() - tail[-half:].mean()

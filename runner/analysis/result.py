@@ -26,6 +26,7 @@ class Result:
     classes: list[Any] | None = None
     confusion: list[list[int]] | None = None  # actual by predicted, on the last of the splits
     rows: dict[str, int] = field(default_factory=dict)
+    incomplete: int = 0  # the dropped rows that had a missing value
     optimum: dict[str, Any] | None = None
     max_stable_lr: float | None = None
     diagnosis: str | None = None

@@ -15,7 +15,7 @@ from runner.errors import counted, listing
 
 RATE = "optimizer.lr"
 REPEAT_KEYS = ("seed", "dataset.seed", "dataset.fold")
-_WIDENED_KEYS = (RATE, "optimizer.weight_decay")
+_FRACTIONS = ("optimizer.momentum", "optimizer.beta2", "scheduler.gamma")
 _SAME_ROWS = ("features", "categorical")  # options that change the inputs but not the target
 
 Item = TypeVar("Item")
@@ -109,6 +109,7 @@ class Ranking:
 @dataclass(frozen=True)
 class Verdict:
     rankings: list[Ranking]  # one for each dataset
+    unfinished: int  # runs that were interrupted or have not started
 
     @cached_property
     def runs(self) -> list[Entry]:
@@ -122,11 +123,20 @@ class Verdict:
         each = [ranking.to_json() for ranking in self.rankings]
         apart = {"best": None, "at_edge": any(r["at_edge"] for r in each), "within_noise": None}
         counts = {status: self.count(status) for status in ("diverged", "failed")}
+        counts["unfinished"] = self.unfinished
         return {**(each[0] if len(each) == 1 else {**apart, "datasets": each}), **counts}
 
 
-def judge(entries: Sequence[Entry]) -> Verdict:
-    return Verdict([_rank(group) for group in grouped(entries, lambda entry: entry.dataset)])
+def judge(entries: Sequence[Entry], planned: int) -> Verdict:
+    rankings: list[Ranking] = []
+    for alike in grouped(entries, lambda entry: entry.dataset):
+        # Other features may have other gaps, and scores on different rows do not compare.
+        failed = [entry for entry in alike if entry.result.status == "failed"]
+        trained = (entry for entry in alike if entry.result.status != "failed")
+        first, *rest = grouped(trained, lambda entry: entry.result.incomplete) or [[]]
+        rankings += map(_rank, [first + failed, *rest])
+    ended = sum(entry.result.status != "interrupted" for entry in entries)
+    return Verdict(rankings, planned - ended)
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
@@ -161,6 +171,8 @@ def explain(ranking: Ranking) -> list[str]:
     if best.spread is not None:
         score += f" ± {best.spread:.2g} over {len(best.scores)} repeats"
     lines = [f"Best: {describe(best.values)}, with {score}." if best.values else f"Mean {score}."]
+    if split_scores := _other_scores(best, metric):
+        lines.append(f"Its other scores: {split_scores}.")
     if best.lost:
         lines.append(f"Even there, {counted(best.lost, 'repeat')} diverged or failed.")
     if len(ranking.contenders) > 1:
@@ -180,6 +192,18 @@ def explain(ranking: Ranking) -> list[str]:
     return lines
 
 
+def _other_scores(best: Setting, metric: str) -> str:
+    """Means over the repeats, on the validation rows, which say more than a loss does."""
+    results = [run.result for run in best.runs[: len(best.scores)]]
+    names = ("val_accuracy", "val_auc") if results[0].classes else ("val_r2", "val_rmse")
+    found = {name: [result.metrics.get(name) for result in results] for name in names}
+    return ", ".join(
+        f"{name} {np.mean(np.array(values)):.4g}"
+        for name, values in found.items()
+        if None not in values and name != metric
+    )
+
+
 def _rank(entries: list[Entry]) -> Ranking:
     known = [entry for entry in entries if entry.result.status != "failed"] or entries
     metric = "loss"
@@ -192,23 +216,43 @@ def _rank(entries: list[Entry]) -> Ranking:
     settings.sort(key=lambda setting: (setting.lost / len(setting.runs), setting.mean))
     by_rest = grouped(settings, lambda setting: repr(apart_from(RATE, setting.values)))
     contenders = [group[0] for group in by_rest if group[0].scores and len(group) > 1]
-    wider = [text for key in _WIDENED_KEYS if (text := _wider(key, settings))]
+    wider = [text for key in settings[0].values if (text := _wider(key, settings))]
     name = f"{known[0].result.ranking_split}_{metric}"
     return Ranking(settings, name, _within_noise(settings), contenders, wider)
 
 
 def _wider(key: str, settings: list[Setting]) -> str | None:
     """An override that goes on past the best value, if that is the lowest or highest tried."""
+    top = settings[0]
     values: list[Any] = [setting.values.get(key) for setting in settings]
     best, tried = values[0], sorted({value for value in values if type(value) in (int, float)})
-    if len(tried) < 2:
+    if len(tried) < 2 or key.startswith("model.init"):
         return None
-    if not settings[0].scores and key == RATE and settings[0].runs[0].result.status == "diverged":
-        return f"{key}=logspace({tried[0] / 1e4:.4g},{tried[0]:.4g},9)"
-    if not settings[0].scores or not best or best not in (tried[0], tried[-1]):
+    if not top.scores:
+        result = top.runs[0].result
+        high = min(tried[0], result.max_stable_lr or math.inf)
+        low = high / (1e4 if result.max_stable_lr else 1e8)
+        diverged = key == RATE and result.status == "diverged"
+        return f"{key}=logspace({low:.3g},{high:.3g},17)" if diverged else None
+    tied = any(
+        v != best and math.isclose(s.mean, top.mean, rel_tol=1e-6)
+        for v, s in zip(values, settings, strict=True)
+    )
+    if (
+        best not in (tried[0], tried[-1])
+        or best <= 0
+        or (tied and top.runs[0].result.diagnosis == "converged")
+    ):
         return None
-    low, high = (best / 100, best * 10) if best == tried[0] else (best / 10, best * 100)
-    return f"{key}=logspace({low:.4g},{high:.4g},13)"
+    up = best == tried[-1]
+    if key in _FRACTIONS:
+        further = [1 - (1 - best) / n if up else best * (4 - n) / 3 for n in (1, 2, 3, 4)]
+    elif key != RATE and all(type(value) is int for value in tried):
+        further = sorted({best * n if up else math.ceil(best / n) for n in (1, 2, 4, 8)})
+    else:
+        low, high = (best / 10, best * 100) if up else (best / 100, best * 10)
+        return f"{key}=logspace({low:.4g},{high:.4g},13)"
+    return f"{key}={','.join(map(show, further))}" if len(further) > 1 else None
 
 
 def _within_noise(settings: list[Setting]) -> list[Setting] | None:

@@ -97,6 +97,12 @@ class OptimizerConfig:
         """The update rule. Plain descent is momentum 0, so the two share one."""
         return "sgd" if self.name == "momentum" else self.name
 
+    @property
+    def penalty(self) -> float:
+        """The weight decay; NaN where a torch class decays in a way of its own, as AdamW does."""
+        own = self.options.get("weight_decay", self.target.endswith(("AdamW", "Muon")))
+        return math.nan if own else self.weight_decay
+
 
 @dataclass(frozen=True)
 class SchedulerConfig:

@@ -22,7 +22,10 @@ PLAIN_NUMBER = {
     r"([eE][-+]?\d+)?$"
     for name, mark, group in (("point", r"\.", ","), ("comma", ",", r"\."))
 }
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_MONTH = (
+    r"((jan|febr?)(uary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|oct(ober)?"
+    r"|(sept?|nov|dec)(ember)?)\.?"
+)
 DATE = (
     r"(?i)^(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}(\D|$)|\d{4}[-/]\d{1,2}$|\d{1,2}/\d{4}$|\d{1,2}:\d\d"
     rf"|\d{{4}}年|([a-z]+,? )?(\d{{1,2}}[a-z.]*[-/ ])?{_MONTH}[-/ ]\d)"
@@ -30,5 +33,5 @@ DATE = (
 
 
 def name_key(name: str) -> str:
-    """What is left of a column's name without letter case and extra spaces."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    """What is left of a column's name without letter case, extra spaces or a comment sign."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().removeprefix("# ").split())

@@ -1,92 +1,71 @@
-"""Reads CSV, TSV, xlsx and Parquet files, data frames and arrays into one form."""
+"""Reads CSV, TSV, xlsx and Parquet files into one form."""
 
 import csv
 import io
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import chardet
-import numpy as np
 import pyarrow as pa
 import pyarrow.csv
-from chardet import EncodingEra
 
 from runner import limits
+from runner.config.checks import Name
+from runner.data.cells import name_key
 from runner.data.layout import Layout, find_layout
 from runner.data.sheet import Sheet
 from runner.errors import UserError, suggest
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _SAMPLE_BYTES = 1 << 20
+# A few accented letters cannot tell one code page from another, so only the commonest compete.
+_ENCODINGS = (
+    "ascii",
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "gb18030",
+    "cp1252",
+)
 
 
-def read(
-    path: Path,
-    expected: Collection[str],
-    header: bool | None = None,
-    decimal: str | None = None,
-    sheet: str | None = None,
-) -> Sheet:
-    """The table in a file. `expected` holds the column names that the caller will ask for."""
+@dataclass(frozen=True)
+class Dialect:
+    """What the user can say about a file that does not show it."""
+
+    header: bool | None = None
+    decimal: Literal["point", "comma"] | None = None
+    encoding: Name | None = None
+    sheet: Name | None = None
+
+
+def read(path: Path, expected: Collection[str], dialect: Dialect, wary: bool = False) -> Sheet:
+    """The table in a file. `expected` holds the column names that the caller will ask for.
+
+    With `wary`, as in a file with semicolons, the point in 12.500 may mark thousands.
+    """
     if not path.is_file():
-        neighbours = [p.name for p in path.parent.glob("*.*")]
-        hint = suggest(path.name, neighbours) if neighbours else ""
-        raise UserError(
-            f"There is no file {path}. {hint if hint[:3] == 'Did' else 'Check the path.'}"
-        )
+        close = get_close_matches(path.name, [p.name for p in path.parent.glob("*.*")], n=1)
+        fix = f"Did you mean {close[0]}?" if close else "Check the path."
+        raise UserError(f"There is no file {path}. {fix}")
     limits.FILE_BYTES.check(path.stat().st_size, f"Use a sample of {path.name}.")
     try:
         if path.suffix.lower() in (".parquet", ".pq"):
             return _read_parquet(path)
         if path.suffix.lower() in _WORKBOOKS:
-            stream = pa.BufferReader(_workbook_as_text(path, sheet).encode())
-            return _read_text(stream, path, expected, header, decimal)
+            text = pa.BufferReader(_workbook_as_text(path, dialect.sheet, expected).encode())
+            return _read_text(text, path, expected, replace(dialect, encoding="utf8"), False)
         with pa.OSFile(str(path)) as file:
-            return _read_text(file, path, expected, header, decimal)
-    except (pa.ArrowException, UnicodeError, OSError) as error:
+            return _read_text(file, path, expected, dialect, wary)
+    except (pa.ArrowException, UnicodeError, LookupError, OSError) as error:
         cause = str(error).splitlines()[0]
         raise UserError(f"Cannot read {path}: {cause}. Save it again as UTF-8 CSV.") from error
-
-
-def to_arrow(data: Any) -> pa.Table:
-    """From a data frame, a dict of columns, records, or an array (as columns x1, x2 and so on)."""
-    try:
-        if not has_names(data):
-            x = np.atleast_1d(np.asarray(data))
-            if x.ndim > 2:
-                raise UserError(f"The data has shape {x.shape}. Reshape it to (rows, features).")
-            data = {f"x{i}": column for i, column in enumerate(x.reshape(len(x), -1).T, 1)}
-        elif isinstance(data, list):
-            data = {name: [record.get(name) for record in data] for name in data[0]}
-        return pa.table({str(name): _column(data[name]) for name in getattr(data, "columns", data)})
-    except (pa.ArrowException, ValueError) as error:
-        raise UserError(f"The data is not a table of equally long columns: {error}") from error
-
-
-def has_names(data: Any) -> bool:
-    records = isinstance(data, list) and bool(data) and isinstance(data[0], Mapping)
-    return records or isinstance(data, Mapping) or hasattr(data, "columns")
-
-
-def with_target(x: Any, y: Any) -> tuple[pa.Table, list[str]]:
-    """Inputs and a target as one table, whose last column is `y`, and the inputs' names."""
-    inputs, target = to_arrow(x), to_arrow(y)
-    if target.shape != (len(inputs), 1):
-        raise UserError(
-            f"x has {len(inputs)} rows but y has shape {target.shape}. Give one y a row."
-        )
-    name = "y" if "y" not in inputs.column_names else "target"
-    return inputs.append_column(name, target[0]), inputs.column_names
-
-
-def _column(values: Any) -> pa.Array:
-    values = np.atleast_1d(values if hasattr(values, "dtype") else np.array(values, object))
-    if values.dtype != object:
-        return pa.array(values)
-    return pa.array([None if value is None else str(value) for value in values], pa.string())
 
 
 def _read_parquet(path: Path) -> Sheet:
@@ -97,8 +76,16 @@ def _read_parquet(path: Path) -> Sheet:
     return Sheet.of(file.read(), path.name)
 
 
-def _workbook_as_text(path: Path, sheet: str | None) -> str:
+def _workbook_as_text(path: Path, sheet: str | None, expected: Collection[str]) -> str:
+    """The named sheet, or else the first that has an expected name, or else the longest."""
     from python_calamine import CalamineError, CalamineWorkbook
+
+    keys = set(map(name_key, expected))
+
+    def fitness(found: Any) -> tuple[bool, int]:
+        top = found.to_python(nrows=40) if found.height > 1 else []
+        named = any(name_key(str(cell)) in keys for row in top for cell in row)
+        return named, 0 if named else found.height
 
     try:
         with CalamineWorkbook.from_path(path) as book:
@@ -106,8 +93,7 @@ def _workbook_as_text(path: Path, sheet: str | None) -> str:
                 raise UserError(f"{path} has no sheet {sheet}. {suggest(sheet, book.sheet_names)}")
             names = [sheet] if sheet else book.sheet_names
             sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
-            found = next((s for s in sheets if s.height > 1), None)
-            rows = found.to_python(skip_empty_area=False) if found else []
+            rows = max(sheets, key=fitness).to_python(skip_empty_area=False)
     except CalamineError as error:
         raise UserError(f"Cannot read {path}: {error}. Save it again as xlsx or CSV.") from error
     text = io.StringIO()
@@ -117,26 +103,31 @@ def _workbook_as_text(path: Path, sheet: str | None) -> str:
 
 
 def _read_text(
-    file: pa.NativeFile,
-    path: Path,
-    expected: Collection[str],
-    header: bool | None,
-    decimal: str | None,
+    file: pa.NativeFile, path: Path, expected: Collection[str], dialect: Dialect, wary: bool
 ) -> Sheet:
     start, size, source = file.read(2 * _SAMPLE_BYTES), file.size(), path.name
-    encoding = chardet.detect(
-        start, encoding_era=EncodingEra.MODERN_WEB, max_bytes=_SAMPLE_BYTES, prefer_superset=False
-    )["encoding"]
+    encoding = (
+        dialect.encoding
+        or chardet.detect(
+            start, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS, prefer_superset=False
+        )["encoding"]
+    )
     if encoding is None:
         raise UserError(f"{path} is not text. Use a .csv, .tsv, .xlsx or .parquet file.")
     encoding = encoding.replace("ascii", "utf8")  # which is what a plain start leads on to
     sample = start.decode(encoding, errors="ignore")
-    layout = find_layout(sample, header, expected)
+    layout = find_layout(sample, dialect.header, expected)
     if layout is None:
         raise UserError(f"{source} holds no table. Check that it is the right file.")
     _check_size(sample.count("\n") * size // len(start), layout.width)
     file.seek(0)
-    layout = replace(layout, decimal=decimal or layout.decimal)
+    layout = replace(layout, decimal=dialect.decimal or layout.decimal)
+    doubtful = wary or (layout.separator == ";" and layout.width > 1)
+    if doubtful and not layout.decimal and layout.dotted:
+        raise UserError(
+            f"{source}: the point in {layout.dotted} could mark decimals or thousands. "
+            "Add dataset.decimal=point for decimals, or dataset.decimal=comma for thousands."
+        )
     if layout.separator == " ":  # columns lined up with any number of spaces
         lines = file.read().decode(encoding).splitlines()
         file = pa.BufferReader("\n".join(" ".join(line.split()) for line in lines).encode())

@@ -22,6 +22,7 @@ class Layout:
     width: int
     skip_lines: int  # before the first row of data
     decimal: str | None  # "point" or "comma", where the file shows which
+    dotted: str | None  # a number such as 12.500, which does not
 
 
 def find_layout(sample: str, header: bool | None, expected: Collection[str]) -> Layout | None:
@@ -38,18 +39,20 @@ def find_layout(sample: str, header: bool | None, expected: Collection[str]) -> 
     width = _usual_width(rows)[0]
     used = max(_filled(row) for row in rows if len(row) == width)
     starts = [i for i, row in enumerate(rows) if not _is_title(row, width, used)] or [0]
-    named = [i for i in starts[:20] if _names_one_of(rows[i], keys)]
+    full = [i for i, row in enumerate(rows[:40]) if i in starts or _filled(row) == width]
+    named = [i for i in full if _names_one_of(rows[i], keys)]
     first = (named or starts)[0]
     top, body = rows[first], rows[first + 1 :]
     if header is None:
         header = bool(named) or _is_header(top, body)
+    dotted = next((c for row in body for c in row if re.fullmatch(r"-?\d+\.\d{3}", c)), None)
     before, after, _ = numbered[first]
     if not header:
-        return Layout(separator, None, width, before, _decimal([top, *body]))
+        return Layout(separator, None, width, before, _decimal([top, *body]), dotted)
     if len(top) < width:  # rows end in a separator, or (as R writes) start with a row name
         trailing = not any(row[-1] for row in body if len(row) == width)
         top = [*top, ""] if trailing else ["", *top]
-    return Layout(separator, top[:width], width, after, _decimal(body))
+    return Layout(separator, top[:width], width, after, _decimal(body), dotted)
 
 
 def _rows(sample: str, separator: str) -> list[tuple[int, int, Row]]:

@@ -1,6 +1,7 @@
 """From a config to rows that are ready to scale and train on."""
 
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +15,7 @@ from runner.data.generated import GENERATORS
 from runner.data.pairing import Pairing, pair
 from runner.data.splits import Rows, split
 from runner.data.table import Array, Column, Feature, Schema, Table
-from runner.errors import UserError, counted, suggest
+from runner.errors import UserError, counted, listing, suggest
 
 GIVEN_DATA = "given-data.parquet"  # a data frame or arrays from Python, kept with the results
 
@@ -27,13 +28,16 @@ class Data:
     model: str  # the model and loss, with `auto` decided
     loss: str
     dropped: int
+    incomplete: int  # the dropped rows that had a missing value
     notes: list[str]
     source: Table
 
     @cached_property
     def fingerprint(self) -> int:
         """Changes when any value in use does."""
-        checksum = zlib.crc32(repr((self.schema, self.dropped)).encode())
+        checksum = zlib.crc32(
+            repr((self.schema.inputs, self.schema.classes, self.dropped)).encode()
+        )
         for values in (*self.x.values(), *self.y.values()):
             checksum = zlib.crc32(values.data, checksum)
         return checksum
@@ -105,7 +109,7 @@ def _assemble(table: Table, config: Config) -> Data:
     pairing = pair(target, config.model, config.loss)
     splits = split(pairing.y, pairing.classes is not None, table.test_rows, config.dataset)
     features = [_feature(column, complete[splits["train"]]) for column in table.features]
-    schema = Schema(features, target.name, pairing.classes, pairing.outputs)
+    schema = Schema(features, target.name, pairing.classes, pairing.outputs, table.decimal)
     _check_width(schema, len(complete))
 
     seen = np.ones(len(complete), bool)
@@ -118,13 +122,34 @@ def _assemble(table: Table, config: Config) -> Data:
     if config.dataset.outliers:
         _add_outliers(y["train"], pairing, config.dataset)
 
+    gaps = (
+        {column.name: np.isnan(column.values).sum() for column in columns}
+        if len(complete) < len(table.target.values)
+        else {}
+    )
+    gappy = (
+        f"{name}: {gaps[name]:,}" for name in sorted(gaps, key=lambda n: -gaps[n]) if gaps[name]
+    )
+    incomplete = len(table.target.values) - len(complete)
     reasons = {
-        "with a missing value": len(table.target.values) - len(complete),
+        f"with a missing value (in {listing(gappy, most=5)})": incomplete,
         "with a category that no training row has": int((~seen).sum()),
     }
     notes = [f"Dropped {counted(n, 'row')} {reason}." for reason, n in reasons.items() if n]
-    notes = [*pairing.notes, *table.notes, *notes]
-    return Data(x, y, schema, pairing.model, pairing.loss, sum(reasons.values()), notes, table)
+    notes = [*pairing.notes, *table.notes, *notes, *_thin_splits(y, schema, config.dataset)]
+    return Data(
+        x, y, schema, pairing.model, pairing.loss, sum(reasons.values()), incomplete, notes, table
+    )
+
+
+def _thin_splits(y: dict[str, Array], schema: Schema, dataset: DatasetConfig) -> Iterator[str]:
+    for name, fraction in (("val", dataset.val), ("test", dataset.test)):
+        if fraction and name not in y:
+            yield f"There are too few rows for dataset.{name}={fraction} to set any aside."
+        elif schema.classes and name in y:
+            present = set(np.unique(y[name]).tolist())
+            if absent := [label for i, label in enumerate(schema.classes) if i not in present]:
+                yield f"No {name} row is of class {listing(absent, 5)}, which its scores omit."
 
 
 def _feature(column: Column, train: Rows) -> Feature:

@@ -1,5 +1,6 @@
 """Matches the model and loss to the target, and refuses pairings that make no sense."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,7 +56,7 @@ def pair(target: Column, model: ModelConfig, loss: LossConfig) -> Pairing:
             "Use loss=cross_entropy for classes, or model=linear loss=mse for numbers."
         )
     limits.CLASSES.check(len(distinct), "Choose another dataset.target.")
-    labels = target.labels
+    labels: Sequence[Label] | None = (False, True) if target.boolean else target.labels
     classes = [labels[int(v)] if labels else as_label(v) for v in distinct.tolist()]
     chosen, notes = loss.name, []
     if loss.name == "auto" and len(classes) == 2:

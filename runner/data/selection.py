@@ -1,10 +1,13 @@
 """Picks the target and the usable features of a user's table."""
 
 import inspect
+import math
+import random
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import pyarrow
@@ -12,7 +15,7 @@ import pyarrow
 from runner import usercode
 from runner.config.checks import Name, Names, checked
 from runner.config.schema import DatasetConfig
-from runner.data import files
+from runner.data import files, frames
 from runner.data.cells import name_key
 from runner.data.sheet import Sheet
 from runner.data.table import Column, Table
@@ -21,23 +24,20 @@ from runner.errors import UserError, listing
 _INDEX_NAME = re.compile(r"|unnamed: \d+|__index_level_\d+__|(.*[_ .-])?(id|idx|index)|rownames")
 _COUNTER_NAME = re.compile(r"#|no\.?|nr\.?|row.*|obs.*|.*(number|id)|序号|编号")
 _DATE_NAME = re.compile(r"(.*[_ .-])?(date|datetime|timestamp|datum|日期)([_ .-].*)?")
+_POSTCODE_NAME = re.compile(r"(zip|post|postal)[_ -]?code|zip|plz")
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean|合计|总计):?")
 
 
 @dataclass(frozen=True)
-class TableOptions:
+class TableOptions(files.Dialect):
     path: Name | None = None
     target: Name | None = None
     features: Names | None = None
     categorical: Names | None = None
-    header: bool | None = None
-    decimal: Literal["point", "comma"] | None = None
-    sheet: Name | None = None
 
 
 def from_file(path: Path, options: TableOptions) -> Table:
-    expected = [options.target] if options.target else []
-    sheet = files.read(path, expected, options.header, options.decimal, options.sheet)
+    sheet = files.read(path, [options.target] if options.target else [], options)
     table = select(sheet, options)
     del sheet
     pyarrow.default_memory_pool().release_unused()  # several times the table, which training needs
@@ -53,13 +53,33 @@ def from_function(dataset: DatasetConfig) -> Table:
     if "seed" in inspect.signature(function).parameters:
         arguments["seed"] = dataset.seed
     usercode.check_call("dataset", function, arguments)
-    made = function(**arguments)
+    with _seeded(dataset.seed):
+        made = function(**arguments)
+    made = getattr(made, "tensors", made)  # of a TensorDataset
     if isinstance(made, tuple) and len(made) == 2:
-        table, features = files.with_target(*made)
-        options = replace(options, target=table.column_names[-1], features=tuple(features))
+        table, features = frames.with_target(*made)
+        options = replace(
+            options, target=table.column_names[-1], features=features or options.features
+        )
     else:
-        table = files.to_arrow(made)
+        table = frames.to_arrow(made)
     return select(Sheet.of(table, dataset.target), options)
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """The global generators, so that the same config gives the same rows."""
+    import torch
+
+    states = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng([]):
+        for start in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+            start(seed % 2**32)
+        try:
+            yield
+        finally:
+            random.setstate(states[0])
+            np.random.set_state(states[1])
 
 
 def select(sheet: Sheet, options: TableOptions) -> Table:
@@ -68,14 +88,15 @@ def select(sheet: Sheet, options: TableOptions) -> Table:
     if options.target is None and not sheet.headerless:
         columns = listing(filter(None, sheet.names), most=200)
         raise UserError(f"Name the column to predict with dataset.target=COLUMN. One of: {columns}")
-    _refuse_totals(sheet)
     target = sheet.find(options.target or sheet.names[-1], "dataset.target")
     categorical = {sheet.find(name, "dataset.categorical") for name in options.categorical or ()}
+    _refuse_totals(sheet, [])
     if sheet.holds_dates(target):
         raise UserError(f"The target '{sheet.names[target]}' holds dates. Choose another.")
 
     def column(at: int) -> Column:
-        if at in categorical or sheet.share_of_numbers(at) < 0.5:
+        postcodes = _POSTCODE_NAME.fullmatch(name_key(sheet.names[at]))
+        if at in categorical or postcodes or sheet.share_of_numbers(at) < 0.5:
             return sheet.categories(at)
         fix = f", or if the column holds categories, add dataset.categorical=[{sheet.names[at]}]"
         return sheet.numbers(at, fix)
@@ -102,7 +123,8 @@ def select(sheet: Sheet, options: TableOptions) -> Table:
     notes = [f"Left out: {listing(left_out)}."] if left_out else []
     if names := [feature.name for feature in features if feature.labels]:
         notes.append(f"Categories: {listing(names)}.")
-    return Table(features, column(target), notes=notes)
+    _refuse_totals(sheet, [*features, answers := column(target)])
+    return Table(features, answers, notes=notes, decimal=sheet.decimal)
 
 
 def _unusable(column: Column, categorical: bool) -> str | None:
@@ -115,6 +137,8 @@ def _unusable(column: Column, categorical: bool) -> str | None:
         return "index"
     if categorical:
         return None
+    if len(values) < len(column.values) / 2:
+        return "mostly empty"
     if column.labels:
         distinct = len(column.labels)
         free = distinct == len(values) > 2 or distinct > max(20, len(values) / 2)
@@ -130,12 +154,15 @@ def _unusable(column: Column, categorical: bool) -> str | None:
     return None
 
 
-def _refuse_totals(sheet: Sheet) -> None:
-    """A row of totals would pass for one enormous observation."""
-    last = len(sheet.table) - 1
-    cell = str(sheet.table[0][last].as_py())
-    if _TOTAL.fullmatch(name_key(cell)) and sheet.table[0].to_pylist().count(cell) == 1:
-        raise UserError(
-            f"{sheet.source}, row {sheet.row_numbers[last]}: '{cell}' looks like a row of totals. "
-            "Remove it."
-        )
+def _refuse_totals(sheet: Sheet, columns: list[Column]) -> None:
+    """A row of totals, known by its label or its sums, would pass for one enormous observation."""
+    first = sheet.table[0]
+    cell = str(first[-1].as_py())
+    labelled = _TOTAL.fullmatch(name_key(cell)) and first.to_pylist().count(cell) == 1
+    numbers = [c.values for c in columns if not c.labels and abs(c.values[-1]) > 1]
+    sums = sum(
+        math.isclose(v[:-1].sum(where=v[:-1] == v[:-1]), v[-1], rel_tol=1e-4) for v in numbers
+    )
+    if labelled or (sums >= 2 and len(first) > 4):
+        row = sheet.row_numbers[-1]
+        raise UserError(f"{sheet.source}, row {row} looks like a row of totals. Remove it.")

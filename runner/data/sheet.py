@@ -42,12 +42,20 @@ class Sheet:
                 if column.type == pa.string() and table.num_columns > 1:
                     blank = pc.or_kleene(blank, pc.equal(pc.utf8_trim_whitespace(column), ""))
                 empty &= blank.to_numpy()
+        if table.num_columns == 1 and not empty.all():  # there, a blank line is a missing value
+            empty[empty.argmin() : len(empty) - empty[::-1].argmin()] = False
         kept = [
             i for i, c in enumerate(table.columns) if c.null_count < len(c) or (names and names[i])
         ]
         table = table.select(kept).filter(~empty) if empty.any() else table.select(kept)
         given = [names[i] if names else f"column{n}" for n, i in enumerate(kept, 1)]
         return cls(table, given, source, np.flatnonzero(~empty) + first, names is None, decimal)
+
+    @property
+    def gaps(self) -> int:
+        """How many empty rows were skipped between others."""
+        rows = self.row_numbers
+        return int(rows[-1] - rows[0] + 1 - len(rows)) if len(rows) else 0
 
     def find(self, name: str, asker: str) -> int:
         """The position of a column, whatever the letter case."""
@@ -68,6 +76,8 @@ class Sheet:
         """Among the column's values that are not missing."""
         if _holds_numbers(self.table[at]):
             return 1.0
+        if pa.types.is_dictionary(self.table[at].type):
+            return 0.0
         text = _bare(self._sample._text(at, among_numbers=True))
         return _share(text, "|".join(cells.PLAIN_NUMBER.values()), if_none=1)
 
@@ -101,6 +111,8 @@ class Sheet:
             stray = ~np.isfinite(values) & text.is_valid().to_numpy()
         if stray.any():
             row = int(stray.argmax())
+            if row in (0, len(stray) - 1) and stray.sum() == 1:
+                fix = ", or remove the row if it is a note or holds units"
             raise UserError(
                 f"{self._cell(at, row)} is not a number. Correct it or leave the cell empty{fix}."
             )
@@ -115,7 +127,12 @@ class Sheet:
         position = {key: i for i, key in enumerate(keys)}
         lookup = np.array([*(position[label.lower()] for label in labels), np.nan])
         values = lookup[encoded.indices.fill_null(-1).to_numpy()]
-        return Column(self.names[at], values, tuple(spelling[key] for key in keys))
+        return Column(
+            self.names[at],
+            values,
+            tuple(spelling[key] for key in keys),
+            self.table[at].type == pa.bool_(),
+        )
 
     def _text(self, at: int, among_numbers: bool = False) -> pa.ChunkedArray:
         """Trimmed text, with nulls for missing values."""
@@ -146,7 +163,11 @@ class Sheet:
                 "Add dataset.decimal=comma or dataset.decimal=point."
             )
         values = comma if lead > 0 or (lead == 0 and self.decimal == "comma") else point
-        return np.where(pc.ends_with(text, "%").fill_null(False).to_numpy(), values / 100, values)
+        percent = pc.ends_with(text, "%").fill_null(False).to_numpy()
+        if percent.any() and (without := ~percent & (abs(values) > 1)).any():
+            cell = self._cell(at, int(without.argmax()))
+            raise UserError(f"{cell} lacks the % that others in its column have. Add or remove it.")
+        return np.where(percent, values / 100, values)
 
     def _cell(self, at: int, row: int) -> str:
         place = f"row {self.row_numbers[row]}, column '{self.names[at]}'"

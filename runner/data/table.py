@@ -18,6 +18,7 @@ class Column:
     name: str
     values: Array
     labels: tuple[str, ...] | None = None
+    boolean: bool = False  # the labels stand for False and True
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Table:
     test_rows: int = 0  # how many of the last rows the dataset sets aside
     truth: tuple[list[float], float] | None = None  # the weights and bias that made it
     notes: list[str] = field(default_factory=list)
+    decimal: str | None = None
     plot_span: tuple[float, float] | None = None  # of a single feature
     plot_inputs: bool = True  # false: always plot predicted against actual
 
@@ -59,6 +61,7 @@ class Schema:
     target: str
     classes: Sequence[Label] | None  # None for regression
     outputs: int
+    decimal: str | None = None  # the training file's mark
 
     @property
     def inputs(self) -> list[str]:

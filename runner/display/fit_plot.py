@@ -21,10 +21,12 @@ Show = Callable[[Array], list[Artist]]  # adds the model's outputs to a picture 
 _MARKERS = {"train": "o", "val": "s", "test": "^"}
 
 
-def draw(model: StoredModel) -> bytes:
+def draw(model: StoredModel, diverged: bool) -> bytes:
     with style.figure() as figure:
         epoch, outputs = list(model.outputs.items())[-1]
         _stage(figure, model)(epoch, outputs)
+        if diverged:
+            figure.axes[0].set_title(f"No fit: diverged after {counted(epoch, 'epoch')}")
         return style.png(figure)
 
 
@@ -118,10 +120,10 @@ def _probability(axes: Axes, model: StoredModel) -> Show:
         lines = {1: axes.plot([], [], color=style.MODEL_COLOUR, label="model")[0]}
     else:
         lines = {
-            c: axes.plot([], [], color=_colour(c), label=str(name))[0]
+            c: axes.plot([], [], color=style.colour(c), label=str(name))[0]
             for c, name in enumerate(classes)
         }
-        colours = [_colour(int(c)) for c in scene.points[1]]
+        colours = [style.colour(int(c)) for c in scene.points[1]]
         axes.scatter(scene.points[0], np.full(len(colours), -0.03), c=colours, marker="|")
     axes.axhline(0.5, color="grey", linestyle="--", linewidth=1, label="0.5")
     axes.set(xlim=scene.spans[0], ylim=(-0.06, 1.06))
@@ -144,15 +146,24 @@ def _surface(axes: Any, model: StoredModel) -> Show:
     axes.plot([], [], [], color=style.MODEL_COLOUR, alpha=0.4, linewidth=8, label="model")
     low, high = _span(scene.points[2], 0.2)
     axes.set(
-        xlim=scene.spans[0], ylim=scene.spans[1], zlim=(low, high), position=(0.1, 0.04, 0.9, 0.88)
+        xlim=scene.spans[0], ylim=scene.spans[1], zlim=(low, high), position=(0.1, 0.08, 0.85, 0.84)
     )
     axes.view_init(18, -58)
-    _label(axes, *model.schema.inputs, model.schema.target)
+    for axis, name, values in zip(
+        "xyz", (*model.schema.inputs, model.schema.target), scene.points, strict=True
+    ):
+        digits = len(f"{abs(values).max():.0f}")
+        getattr(axes, f"set_{axis}label")(style.clipped(name, 24), labelpad=6 + 2 * min(digits, 7))
+        axes.tick_params(axis, labelsize=9, pad=min(digits, 7) if axis == "z" else 0)
+        axes.locator_params(axis, nbins=4)
     handles, labels = axes.get_legend_handles_labels()
     axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(-0.4, 0.95))
 
     def show(z: Array) -> list[Artist]:
-        height = z.reshape(scene.grid[0].shape).clip(2 * low - high, 2 * high - low)
+        height = z.reshape(scene.grid[0].shape)
+        height = np.where((2 * low - high < height) & (height < 2 * high - low), height, np.nan)
+        if np.isnan(height).all():
+            return []
         return [
             axes.plot_surface(
                 *scene.grid,
@@ -173,7 +184,7 @@ def _surface(axes: Any, model: StoredModel) -> Show:
 def _boundary(axes: Axes, model: StoredModel) -> Show:
     scene, classes = model.scene, list(model.schema.classes or ())
     for split, (x1, x2, y) in scene.by_split(scene.points).items():
-        colours = [_colour(int(c)) for c in y]
+        colours = [style.colour(int(c)) for c in y]
         axes.scatter(
             x1, x2, s=18, c=colours, marker=_MARKERS[split], linewidths=0, alpha=0.85, zorder=3
         )
@@ -181,7 +192,7 @@ def _boundary(axes: Axes, model: StoredModel) -> Show:
         axes.scatter(
             [],
             [],
-            color=_colour(c),
+            color=style.colour(c),
             label=style.clipped(
                 str(name) if isinstance(name, str) else f"{model.schema.target} = {name}", 18
             ),
@@ -203,7 +214,9 @@ def _boundary(axes: Axes, model: StoredModel) -> Show:
             lead = own - np.delete(logits, c, axis=0).max(0)
             if lead.max() > 0:
                 artists.append(
-                    axes.contourf(*scene.grid, lead, [0, np.inf], colors=[_colour(c)], alpha=0.12)
+                    axes.contourf(
+                        *scene.grid, lead, [0, np.inf], colors=[style.colour(c)], alpha=0.12
+                    )
                 )
             if c and lead.min() < 0 < lead.max():
                 artists.append(axes.contour(*scene.grid, lead, [0], colors="black", linewidths=1.5))
@@ -247,7 +260,3 @@ def _move(dots: list[Any], model: StoredModel, points: Array) -> list[Artist]:
     for collection, values in zip(dots, model.scene.by_split(points).values(), strict=True):
         collection.set_offsets(values.T)
     return []
-
-
-def _colour(index: int) -> str:
-    return style.COLOURS[index % len(style.COLOURS)]

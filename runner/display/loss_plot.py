@@ -39,7 +39,11 @@ def draw(rows: History, result: Result) -> bytes:
             ylabel=f"loss ({result.loss})",
             title=f"Loss at rate {result.lr:.3g}: {verdict}",
         )
+        axes.set_xlim(-0.03 * max(1, epochs[-1]), 1.03 * max(1, epochs[-1]))
         axes.locator_params("x", integer=True, nbins=6)
+        if not np.isfinite(curves["train"][-1]):
+            top = axes.get_xaxis_transform()
+            axes.plot(epochs[-1], 0.98, "^", color="crimson", transform=top, label="not finite")
         style.legend(axes, "upper left" if result.status == "diverged" else "upper right")
         if with_gap:
             axes = figure.add_subplot(1, 2, 2)

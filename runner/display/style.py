@@ -88,6 +88,10 @@ def legend(axes: Axes, loc: str = "best", **placing: Any) -> None:
         axes.legend(artists, labels, loc=loc, handletextpad=0.4, **placing)  # type: ignore[call-overload]
 
 
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
 def clipped(label: str, most: int = 48) -> str:
     return label if len(label) <= most else f"{label[: most - 1]}…"
 

@@ -1,6 +1,6 @@
 """sweep.png: each setting's score, and the runs' curves."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from runner.store import history
 
 _MOST_CURVES = 300
 _CURVE_ROWS = 150
+_DASHES = ("-", "--", ":", "-.")
 
 
 def draw(folder: Path, verdict: Verdict) -> bytes:
@@ -42,7 +43,7 @@ def draw_best_curves(bests: dict[str, tuple[Path, Entry]]) -> bytes:
         curves = [_curve(folder, run) for folder, run in bests.values()]
         style.scale(axes, "y", np.concatenate(curves)[:, 1])
         for i, (label, curve) in enumerate(zip(bests, curves, strict=True)):
-            axes.plot(*curve.T, label=label, color=style.COLOURS[i % len(style.COLOURS)])
+            axes.plot(*curve.T, label=label, color=style.colour(i))
         axes.set(xlabel="epoch", ylabel="ranking loss", title="The best run of each")
         style.legend(axes, "upper right")
         return style.png(figure)
@@ -55,100 +56,103 @@ def evenly(items: Sequence[Any], most: int) -> list[Any]:
 
 
 def _scores(axes: Axes, verdict: Verdict) -> None:
+    """Against the rate, or else the first swept key, with a line for each choice of the others."""
     settings = [setting for ranking in verdict.rankings for setting in ranking.settings]
+    bests = [ranking.best for ranking in verdict.rankings if ranking.best]
     if not settings[0].values:  # only repeats were swept, so each is shown
-        settings = [Setting([run], settings[0].metric) for run in verdict.runs]
-    values = {id(s): s.values or s.runs[0].values for s in settings}
-    keys = list(values[id(settings[0])]) or ["run"]
+        settings, bests = [Setting([run], settings[0].metric) for run in verdict.runs], []
+    keys = list(_values(settings[0])) or ["run"]
     key = RATE if RATE in keys else keys[0]
-    raw = [value.get(key, "") for value in values.values()]
-    numeric = all(type(value) in (int, float) for value in raw)
-    labels = sorted(set(map(show, raw)))
-    x = dict(zip(values, raw if numeric else [labels.index(show(v)) for v in raw], strict=True))
-    if numeric:
-        style.scale(axes, "x", np.array(raw, float))
+    place, numeric = _x_axis(axes, [_values(setting).get(key) for setting in settings])
+    means = np.array([setting.mean for setting in settings if setting.scores])
+    if len(means):
+        style.scale(axes, "y", means, ceiling=100 * np.quantile(abs(means), 0.9))
     else:
-        ticks = evenly(range(len(labels)), 8)
-        axes.set_xticks(ticks, [style.clipped(labels[i], 60 // len(ticks)) for i in ticks])
-        axes.set_xlim(-0.5, len(labels) - 0.5)
-    means = np.array([setting.mean for setting in settings])
-    finite = means[np.isfinite(means)]
-    style.scale(
-        axes, "y", means, ceiling=100 * np.quantile(abs(finite), 0.9) if len(finite) else np.inf
-    )
+        axes.set_yticks([])
 
-    lines = grouped(settings, lambda s: describe(apart_from(key, values[id(s)])))
+    top = axes.get_xaxis_transform()
+    lines = grouped(settings, lambda setting: describe(apart_from(key, _values(setting))))
     for i, line in enumerate(evenly(lines, 40)):
-        kept = sorted((s for s in line if s.scores), key=lambda s: x[id(s)])
-        at, colour = [x[id(s)] for s in kept], style.COLOURS[i % len(style.COLOURS)]
-        label = describe(apart_from(key, values[id(line[0])])) or None
+        line.sort(key=lambda setting: place(_values(setting).get(key)))
+        x = np.array([place(_values(setting).get(key)) for setting in line])
         axes.plot(
-            at,
-            [s.mean for s in kept],
-            marker="o" if len(kept) < 100 else None,
+            x,
+            [setting.mean for setting in line],
+            ("o" * (len(line) < 100)) + ("-" * numeric),
             markersize=5 if numeric else 9,
-            linestyle="-" if numeric else "",
-            color=colour,
-            label=label,
+            color=style.colour(i),
+            label=describe(apart_from(key, _values(line[0]))) or None,
         )
-        if any(setting.spread for setting in kept):
-            axes.vlines(
-                at, [min(s.scores) for s in kept], [max(s.scores) for s in kept], colour, alpha=0.5
-            )
-    if lost := [x[id(setting)] for setting in settings if setting.lost]:
-        axes.plot(
-            lost,
-            [1] * len(lost),
-            "x",
-            clip_on=False,
-            color="crimson",
-            transform=axes.get_xaxis_transform(),
-            label="diverged or failed",
-        )
-    if bests := [r.best for r in verdict.rankings if r.best and id(r.best) in x]:
-        axes.plot(
-            [x[id(s)] for s in bests],
-            [s.mean for s in bests],
-            "*",
-            markersize=17,
-            color="gold",
-            markeredgecolor="black",
-            label="best",
-        )
+        if spread := [n for n, setting in enumerate(line) if setting.spread]:
+            low, high = ([end(line[n].scores) for n in spread] for end in (min, max))
+            axes.vlines(x[spread], low, high, style.colour(i), alpha=0.5)
+        lost = x[[setting.lost > 0 for setting in line]]
+        height = np.full(len(lost), 1 - 0.025 * min(i, 3))
+        axes.plot(lost, height, "x", color=style.colour(i), transform=top, clip_on=False)
+    if any(setting.lost for setting in settings):
+        axes.plot([], [], "x", color="grey", label="diverged or failed")
+    for best in bests:
+        point = place(best.values.get(key)), best.mean
+        axes.plot(*point, "*", markersize=17, color="gold", markeredgecolor="black")
+        axes.annotate("best", point, (0, 11), textcoords="offset points", ha="center")
     metric = " or ".join(sorted({ranking.metric for ranking in verdict.rankings}))
     name = "learning rate" if key == RATE else key
     axes.set(xlabel=name, ylabel=metric, title=f"Final {metric} against {name}")
     style.legend(axes)
 
 
+def _values(setting: Setting) -> dict[str, Any]:
+    return setting.values or setting.runs[0].values
+
+
+def _x_axis(axes: Axes, values: list[Any]) -> tuple[Callable[[Any], float], bool]:
+    """Lay out the axis. Returns where each value goes on it, and whether the values are numbers."""
+    if all(type(value) in (int, float) for value in values):
+        style.scale(axes, "x", np.array(values, float))
+        return float, True
+    places = {label: i for i, label in enumerate(sorted(set(map(show, values))))}
+    ticks = evenly(list(places), 8)
+    axes.set_xticks([places[t] for t in ticks], [style.clipped(t, 60 // len(ticks)) for t in ticks])
+    axes.set_xlim(-0.5, len(places) - 0.5)
+    return lambda value: places[show(value)], False
+
+
 def _curves(axes: Axes, folder: Path, verdict: Verdict) -> None:
+    """Coloured by rate, with dashes for the other keys; or, at one rate, coloured by those."""
     trained = [run for run in verdict.runs if run.result.status != "failed"]
     if not trained:
         return
     shown = evenly(trained, _MOST_CURVES)
     curves = [_curve(folder, run) for run in shown]
     points = np.concatenate(curves)
-    style.scale(axes, "y", points[:, 1], ceiling=10 * max(abs(curve[0, 1]) for curve in curves))
+    ceiling = 10 * max(abs(curve[0, 1]) for curve in curves)
+    style.scale(axes, "y", points[:, 1], ceiling if verdict.count("finished") else np.inf)
     axes.set_xlim(0, max(1, points[:, 0].max()))
-    lines = LineCollection(curves[::-1], linewidths=1.5 if len(curves) < 70 else 0.7)
+
+    rates = np.array([run.result.lr for run in shown])
+    by_rate = RATE in shown[0].values and 0 < rates.min() < rates.max()
+    labels = [
+        describe(apart_from(RATE, run.setting) if by_rate else run.setting or run.values)
+        for run in shown
+    ]
+    group = {label: i for i, label in enumerate(dict.fromkeys(labels))}
+    lines = LineCollection(curves, linewidths=1.5 if len(curves) < 70 else 0.7)
     axes.add_collection(lines, autolim=False)
-    rates = np.array([run.result.lr for run in shown[::-1]])
-    if RATE in shown[0].values and 0 < rates.min() < rates.max():
+    if by_rate:
         lines.set(array=rates, cmap="viridis", norm=LogNorm(rates.min(), rates.max()))
         bar = axes.figure.colorbar(lines, label="learning rate", fraction=0.06, pad=0.03)
         style.log_ticks(bar.ax.yaxis, rates.min(), rates.max())
     else:
-        labels = [describe(run.setting or run.values) for run in shown]
-        colours = {
-            label: style.COLOURS[i % len(style.COLOURS)]
-            for i, label in enumerate(dict.fromkeys(labels))
-        }
-        lines.set_color([colours[label] for label in labels[::-1]])
-        for label, colour in colours.items() if len(colours) <= len(style.COLOURS) else ():
-            axes.plot([], [], color=colour, label=label or None)
-        style.legend(axes, "upper right")
+        lines.set_color([style.colour(group[label]) for label in labels])
+    if len(group) <= len(_DASHES if by_rate else style.COLOURS):
+        lines.set(linestyle=[_DASHES[group[label] * by_rate] for label in labels])
+        for label, i in group.items():
+            colour = "grey" if by_rate else style.colour(i)
+            axes.plot([], [], _DASHES[i * by_rate], color=colour, label=label or None)
+        style.legend(axes)
     title = "Every run" if len(shown) == len(trained) else f"{len(shown)} of {len(trained):,} runs"
-    axes.set(xlabel="epoch", ylabel=f"{shown[0].result.ranking_split}_loss", title=title)
+    own = ", each of its own kind" * (len({run.loss for run in shown}) > 1)
+    axes.set(xlabel="epoch", ylabel=f"{shown[0].result.ranking_split}_loss{own}", title=title)
     axes.locator_params("x", integer=True, nbins=6)
 
 

@@ -41,7 +41,7 @@ def run_summary(folder: Path, job: Job, plan: Plan) -> list[str]:
     if result.status == "failed":
         return [f"The run failed: {result.error}", f"Traceback: {short(folder / 'error.txt')}"]
     sections = [
-        [recipe(job.config, result), _rows(result), *result.notes],
+        [recipe(job.config, result), _rows(result), *result.notes, *_fold(job.config)],
         _history(history.read(folder)),
         _scores(result) if result.status == "finished" else [],
         _confusion(result),
@@ -59,10 +59,15 @@ def sweep_summary(folder: Path, plan: Plan, verdict: Verdict) -> list[str]:
         if verdict.count(status)
     ]
     lines = [f"{counted(len(plan.jobs), 'run')}: {', '.join(outcomes)}."]
+    if verdict.unfinished:
+        lines.append(f"{verdict.unfinished:,} are unfinished: {command('resume', short(folder))}")
     for ranking in verdict.rankings[:_MOST_ROWS]:
         lines += ["", *_ranked(ranking), "", *conclusion(folder, plan, ranking)]
     if len(verdict.rankings) > 1:
-        lines += ["", "The datasets differ, so each has its own best; see verdict.json."]
+        lines += [
+            "",
+            "The datasets or their usable rows differ, so each has its own best; see verdict.json.",
+        ]
     for run in verdict.runs:
         if run.result.error:
             lines.append(f"Failed: {run.name}: {run.result.error} (see its error.txt)")
@@ -111,12 +116,21 @@ def conclusion(folder: Path, plan: Plan, ranking: Ranking) -> list[str]:
         job, result = next(j for j in plan.jobs if j.name == name), runs.read_result(folder / name)
         assert result is not None
         first, *rest = diagnosis(result, job, plan)
-        lines += [f"The best run, {name}: {first}", *(f"  {line}" for line in rest)]
+        lines += [
+            f"The best run, {name}: {first}",
+            *(f"  {line}" for line in (*rest, *result.notes)),
+        ]
     return lines
 
 
 def _rows(result: Result) -> str:
     return "Rows: " + ", ".join(f"{count:,} {name}" for name, count in result.rows.items() if count)
+
+
+def _fold(config: Config) -> list[str]:
+    fold, folds = config.dataset.fold, config.dataset.folds
+    sweep = f"-m 'dataset.fold=range({folds})'"
+    return [f"This is fold {fold} alone. To cross-validate, add {sweep}."] if folds else []
 
 
 def _history(rows: history.History) -> list[str]:

@@ -7,6 +7,7 @@ from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from pathlib import Path
 
 from runner.analysis.result import Result
+from runner.errors import Unfinished
 from runner.launch import start
 from runner.launch.grouping import Group, with_progress
 from runner.launch.setup import Setups
@@ -58,7 +59,7 @@ class Execution:
             if group is None:
                 break
             try:
-                setup = self.setups.get(group.jobs[0].config)
+                setup = self.setups.for_jobs(group.jobs)
                 stack = Stack(
                     self.folder, self.origin, group.jobs, self.wanted, setup, group.progress
                 )
@@ -107,8 +108,13 @@ class Execution:
             self.again += [Group([job]) for job in jobs if job.name in self.wanted]
             return
         (job,), folder = jobs, self.folder / jobs[0].name
-        runs.write_config(folder, job)
-        files.write(folder / "error.txt", "".join(traceback.format_exception(error)))
         result = Result("failed", error=f"{type(error).__name__}: {error}")
+        earlier = runs.read_result(folder)
+        folder.mkdir(exist_ok=True)
+        files.write(folder / "error.txt", "".join(traceback.format_exception(error)))
+        if earlier and earlier.status == "finished":
+            kept = f"{folder} keeps its earlier result, as training on failed"
+            raise Unfinished(f"{kept}: {result.error} (see its error.txt).", self.folder) from error
+        runs.write_config(folder, job)
         runs.write_result(folder, result, job, self.origin)
         self.on_progress(1)

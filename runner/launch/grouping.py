@@ -35,15 +35,15 @@ def stack_key(job: Job) -> tuple[str, str]:
     """Equal for jobs that differ only in rate, momentum, weight decay and seed."""
     config = job.config
     optimizer = config.optimizer
-    shared = replace(optimizer, name=optimizer.rule, lr=0, momentum=0, weight_decay=0)
+    shared = replace(optimizer, name=optimizer.rule, lr=0, weight_decay=0)
+    shared = shared if optimizer.momentum == "auto" else replace(shared, momentum=0)
     return setup_key(config), repr((shared, config.scheduler, config.train, config.plot))
 
 
 def partition(jobs: Sequence[Job], setups: Setups) -> list[list[Job]]:
     """The stacks, with those that share a setup side by side.
 
-    This builds every setup once, so a mistake in any job is raised before training starts. It also
-    fingerprints the user's data, and refuses data that no longer matches its fingerprint.
+    This builds every setup once, so a mistake in any job is raised before training starts.
     """
     by_setup: dict[str, dict[str, list[Job]]] = {}
     for job in jobs:
@@ -61,16 +61,7 @@ def partition(jobs: Sequence[Job], setups: Setups) -> list[list[Job]]:
 def _stack_count(alike: list[Job], setups: Setups) -> int:
     config = alike[0].config
     try:
-        if config.dataset.name in ("table", "custom"):
-            fingerprint = setups.loader.load(config).fingerprint
-            for job in alike:
-                if job.fingerprint not in (None, fingerprint):
-                    source = config.dataset.options.get("path") or config.dataset.target
-                    raise UserError(
-                        f"The data in {source} has changed. Restore it, or start a new run."
-                    )
-                job.fingerprint = fingerprint
-        problem = setups.get(config).problem
+        problem = setups.for_jobs(alike).problem
         if recipe_of(config).method.torch_class:
             return len(alike)
     except UserError:

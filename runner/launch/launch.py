@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runner import usercode
+from runner.config.overrides import quoted
 from runner.config.schema import Config
 from runner.data.load import GIVEN_DATA, Loader
+from runner.display.text import amended
 from runner.errors import UserError
 from runner.launch.request import Request
 from runner.store.plan import Plan
@@ -51,7 +53,7 @@ def launch(request: Request, flags: Sequence[str] = (), given: Path | None = Non
         session.resumable(folder := claimed.absolute()),
     ):
         if given:
-            shutil.copy(given / GIVEN_DATA, folder)
+            _keep_given_data(given, folder, plan)
         if plan.jobs:
             plan.write(folder)
         if request.is_grid and not plugins.needs_hydra(request):
@@ -59,6 +61,14 @@ def launch(request: Request, flags: Sequence[str] = (), given: Path | None = Non
         else:
             plugins.Bridge(request, folder, plan, setups, workers).run()
         return session.finish(folder, plan)
+
+
+def _keep_given_data(given: Path, folder: Path, plan: Plan) -> None:
+    """Printed commands then name the copy, so that they work from the shell."""
+    path = [f"dataset.path={quoted(str(shutil.copy(given / GIVEN_DATA, folder)))}"]
+    plan.arguments = amended(plan.arguments, path)
+    for job in plan.jobs:
+        job.overrides = amended(job.overrides, path)
 
 
 def _load_early(loader: Loader, config: Config) -> None:

@@ -35,11 +35,11 @@ class Outcome:
     def stop(self) -> Stop:
         """Why it ended early. A run that blew up in its very last row has diverged too."""
         losses = self.history["train_loss"]
-        if self.state["stop"] or self._unfinished:
-            return Stop(self.state["stop"])
+        if self._unfinished:
+            return Stop.NOT_YET
         bar = blown_up(losses[0], self.setup.problem.baseline)
         growing = len(losses) > 1 and losses[-1] > max(bar, losses[-2])
-        return Stop.DIVERGED if growing or not np.isfinite(losses[-1]) else Stop.NOT_YET
+        return Stop.DIVERGED if growing or not np.isfinite(losses[-1]) else Stop(self.state["stop"])
 
     @property
     def status(self) -> Status:
@@ -66,7 +66,7 @@ class Outcome:
     def result(self) -> Result:
         setup, data, (row, theta) = self.setup, self.setup.data, self.saved
         config, status = self.config, self.status
-        solution = setup.landscape.solution(start.decay(config))
+        solution = setup.landscape.solution(config.optimizer.penalty)
         own = setup.own_weights(theta) if setup.is_linear else None
         best = None if solution.theta is None else setup.scaling.own_weights(solution.theta)
         metrics = {
@@ -121,6 +121,7 @@ class Outcome:
             | {"dropped": data.dropped},
             max_stable_lr=evidence.max_stable_lr,
             notes=data.notes,
+            incomplete=data.incomplete,
             **more,
         )
 

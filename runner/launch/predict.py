@@ -10,7 +10,8 @@ import torch
 
 from runner import usercode
 from runner.analysis import scores
-from runner.data import files as tables
+from runner.data import frames
+from runner.data.files import Dialect, read
 from runner.data.sheet import Sheet
 from runner.data.table import Array, Label, Schema
 from runner.errors import UserError
@@ -28,6 +29,8 @@ class Predictions:
     prediction: np.ndarray  # numbers, with NaN for empty; or class labels, with None
     probabilities: dict[Label, Array]  # by class; empty for regression
     empty: int
+    unusable_columns: list[str]  # where the empty rows' faults lie
+    skipped: int  # rows of a file that were blank throughout, and have no entry
 
     def __len__(self) -> int:
         return len(self.prediction)
@@ -47,9 +50,7 @@ class Predictions:
         return files.csv_text([header]) + files.csv_text(zip(*columns, strict=True))
 
 
-def predict(
-    folder: Path, data: Any, decimal: str | None = None, sheet: str | None = None
-) -> Predictions:
+def predict(folder: Path, data: Any, dialect: Dialect) -> Predictions:
     """`data` is a file, a data frame, a dict of columns, a list of records or an array."""
     result = runs.read_result(folder)
     if result and result.status in ("diverged", "failed"):
@@ -57,7 +58,7 @@ def predict(
             f"The run in {folder} {result.status}, so it cannot predict. Train it again."
         )
     model = StoredModel.read(folder)
-    schema, rows = model.schema, _sheet(data, model.schema, decimal, sheet)
+    schema, rows = model.schema, _sheet(data, model.schema, dialect)
     columns = [
         (rows.numbers if feature.categories is None else rows.categories)(
             rows.find(feature.name, "the model")
@@ -65,26 +66,31 @@ def predict(
         for feature in schema.features
     ]
     x = schema.encode(columns, np.arange(len(rows.table)))
-    empty = np.isnan(x).any(axis=0)
+    pairs = zip(schema.features, columns, strict=True)
+    unusable = {feature.name: np.isnan(feature.codes(column)) for feature, column in pairs}
+    empty = np.logical_or.reduce(list(unusable.values()))
+    counts = int(empty.sum()), [name for name in unusable if unusable[name].any()], rows.gaps
     x[:, empty] = 0
     z = _outputs(model, x, folder)
     if schema.classes is None:
-        return Predictions(np.where(empty, np.nan, z), {}, int(empty.sum()))
+        return Predictions(np.where(empty, np.nan, z), {}, *counts)
     labels = np.array([*schema.classes, None], object)[
         np.where(empty, -1, scores.predicted_classes(z))
     ]
     chances = np.where(empty, np.nan, scores.probabilities(z))
-    return Predictions(labels, dict(zip(schema.classes, chances, strict=True)), int(empty.sum()))
+    return Predictions(labels, dict(zip(schema.classes, chances, strict=True)), *counts)
 
 
-def _sheet(data: Any, schema: Schema, decimal: str | None, sheet: str | None) -> Sheet:
+def _sheet(data: Any, schema: Schema, dialect: Dialect) -> Sheet:
     names = [feature.name for feature in schema.features]
     if isinstance(data, str | os.PathLike):
-        return tables.read(Path(data), names, decimal=decimal, sheet=sheet)
-    table = tables.to_arrow(data)
-    if not tables.has_names(data):  # columns are in the order that the model was trained with
+        return read(Path(data), names, dialect, wary=schema.decimal == "comma")
+    if hasattr(data, "keys") and set(names) <= set(data.keys()) and not frames.has_names(data):
+        data = dict(data)  # one row of a data frame
+    table = frames.to_arrow(data)
+    if not frames.has_names(data):  # columns are in the order that the model was trained with
         if table.num_columns == 1 and len(table) == len(names) > 1:
-            table = tables.to_arrow(np.asarray(data).reshape(1, -1))
+            table = frames.to_arrow([table[0].to_pylist()])
         if table.num_columns != len(names):
             raise UserError(
                 f"The data has {table.num_columns} columns. Give these {len(names)}: {names}."

@@ -19,7 +19,10 @@ def draw_run(folder: Path) -> dict[str, bytes]:
     if result is None or result.status == "failed":
         return {}
     model = StoredModel.read(folder)
-    loss, fit = loss_plot.draw(history.read(folder), result), fit_plot.draw(model)
+    loss, fit = (
+        loss_plot.draw(history.read(folder), result),
+        fit_plot.draw(model, result.status == "diverged"),
+    )
     files.write(folder / "loss.png", loss)
     if len(model.outputs) > 1:
         files.write(folder / "fit.gif", fit_plot.animate(model))
@@ -44,6 +47,8 @@ def summarise(folder: Path, plan: Plan) -> page.Section:
         assert result is not None
         lines = terminal.diagnosis(result, plan.jobs[0], plan)
         lines += [result.error or terminal.recipe(plan.jobs[0].config, result), *result.notes]
+    if plan.sweep and verdict.unfinished:
+        lines.append(f"So far only: {verdict.unfinished:,} of {len(jobs):,} runs are unfinished.")
     for ranking in verdict.rankings[:_MOST_DATASETS]:
         best = ranking.settings[0].runs[0]
         lines += terminal.conclusion(folder, plan, ranking) if plan.sweep else []

@@ -16,6 +16,11 @@ from runner.config.overrides import Axis, Override
 from runner.errors import UserError
 from runner.store.plan import ITSELF, Job, job_name
 
+_MAY_HOLD_COMMAS = (
+    *("model.hidden", "model.init.weight", "dataset.weights", "dataset.features"),
+    *("dataset.categorical", "dataset.target", "dataset.path"),
+)
+
 
 @dataclass(frozen=True)
 class Request:
@@ -36,8 +41,13 @@ class Request:
             if axis.swept and axis.key.startswith("hydra"):
                 raise UserError(f"{axis.text} sweeps a setting of Hydra's. Give it one value.")
             if axis.swept and not (multirun or sweeps_itself):
+                key, _, value = axis.text.partition("=")
+                other = (
+                    f' For one list write "{key}=[{value}]", and for one name "{key}=\'{value}\'".'
+                )
                 raise UserError(
                     f"{axis.text} is a sweep. Add -m, or from Python call runner.sweep."
+                    + other * (key in _MAY_HOLD_COMMAS)
                 )
         return cls(composer, axes, master, multirun or any(axis.swept for axis in axes))
 
@@ -71,7 +81,12 @@ class Request:
     def folder(self) -> tuple[Path, bool]:
         """Where the results go, and whether the user named that place."""
         config = copy.deepcopy(self.master)
-        node = config.hydra.sweep if self.sweep else config.hydra.run
+        given = [
+            kind
+            for kind in ("run", "sweep")
+            if any(a.key == f"hydra.{kind}.dir" for a in self.axes)
+        ]
+        node = config.hydra[given[0] if len(given) == 1 else "sweep" if self.sweep else "run"]
         if any(axis.key == "task" and len(axis.choices) > 1 for axis in self.axes):
             config.task.name = "mixed"
         with resolving(config):

@@ -81,6 +81,8 @@ def _extend(folder: Path, job: Job, epochs: int) -> None:
     train = config.train
     if epochs == train.epochs:
         return
+    if _EPOCHS in job.values:
+        raise UserError(f"This sweep compares values of {_EPOCHS}. Start a new one instead.")
     if epochs < train.epochs:
         raise UserError(f"{_EPOCHS}={epochs} is below the planned {train.epochs}. Use more.")
     if config.scheduler.name == "cosine":

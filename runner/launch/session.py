@@ -39,7 +39,8 @@ def resumable(folder: Path) -> Iterator[None]:
         interrupt.args = (folder,)
         raise
     except OSError as error:
-        raise Unfinished(folder, error) from error
+        reason = f"Cannot write {error.filename}: {error.strerror}" if error.filename else error
+        raise Unfinished(f"{reason}.", folder) from error
 
 
 def train(

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -18,8 +19,9 @@ from runner.data.load import Data, Loader
 from runner.data.scaling import Scaling, is_cheap_to_factor, triangle
 from runner.data.table import Array
 from runner.errors import UserError, suggest
+from runner.store.plan import Job
 from runner.training.build import build_network
-from runner.training.custom import FunctionLoss
+from runner.training.custom import FunctionLoss, Module
 from runner.training.loop import Recipe
 from runner.training.losses import L1, LOSSES, Loss, OnProbabilities
 from runner.training.networks import Linear
@@ -78,6 +80,19 @@ class Setups:
             self._last = key, _build(config, self.loader.load(config))
         return self._last[1]
 
+    def for_jobs(self, jobs: Sequence[Job]) -> Setup:
+        """Also fingerprints the user's data, and refuses data that no longer matches."""
+        config = jobs[0].config
+        if config.dataset.name in ("table", "custom"):
+            fingerprint = self.loader.load(config).fingerprint
+            for job in jobs:
+                if job.fingerprint not in (None, fingerprint):
+                    source = config.dataset.options.get("path") or config.dataset.target
+                    fix = "Restore it, or start a new run."
+                    raise UserError(f"The data in {source} has changed. {fix}")
+                job.fingerprint = fingerprint
+        return self.get(config)
+
 
 def setup_key(config: Config) -> str:
     train = config.train
@@ -107,7 +122,7 @@ def recipe_of(config: Config) -> Recipe:
 def _whitens(config: Config) -> bool:
     """Weight decay is defined on standardized weights, so it rules whitening out."""
     wanted = config.dataset.standardize and config.dataset.whiten
-    return wanted and config.model.is_linear and not config.optimizer.weight_decay
+    return wanted and config.model.is_linear and config.optimizer.penalty == 0
 
 
 def _build(config: Config, data: Data) -> Setup:
@@ -136,6 +151,12 @@ def _build(config: Config, data: Data) -> Setup:
 
     train, unit = splits["train"], scaling.y_scale**loss.power
     network = build_network(config.model, data.schema.outputs, train.x[:, :7])
+    takes_logits = data.loss in ("bce", "cross_entropy")
+    if takes_logits and isinstance(network, Module) and network.ends_in_probabilities():
+        raise UserError(
+            f"{config.model.target} ends in a sigmoid or softmax, which loss={data.loss} applies "
+            "itself. Remove it from the model, so that it returns logits."
+        )
     baseline = _constant_loss(loss, train.y, classifies) * train.whole[2] * unit
     problem = Problem(splits, network, loss, averaged, classifies, unit, baseline)
     landscape = Landscape(exact["train"], train.rows, loss, config.model.is_linear)

@@ -31,14 +31,7 @@ def first_state(setup: Setup, configs: Sequence[Config]) -> State:
 
 def floor(setup: Setup, config: Config) -> float:
     """The least penalised loss, in the data's own units; NaN if unknown."""
-    return setup.landscape.solution(decay(config)).objective * setup.problem.unit
-
-
-def decay(config: Config) -> float:
-    """NaN where a torch optimizer decays weights in a way of its own, such as AdamW's."""
-    optimizer = config.optimizer
-    own = optimizer.options.get("weight_decay", optimizer.target.endswith(("AdamW", "Muon")))
-    return math.nan if own else optimizer.weight_decay
+    return setup.landscape.solution(config.optimizer.penalty).objective * setup.problem.unit
 
 
 def momentum(setup: Setup, config: Config) -> float:
@@ -50,7 +43,7 @@ def momentum(setup: Setup, config: Config) -> float:
         return 0.9
     solution, spectra = setup.landscape.solution(optimizer.weight_decay), setup.landscape.spectra
     if solution.separable:
-        return 0.99
+        return 0.999
     if spectra is None or not solution.curvature > 0:
         return 0.9
     steepest = loss.max_curvature * spectra.trained.most + optimizer.weight_decay
@@ -79,11 +72,11 @@ def _is_plain_descent(setup: Setup, config: Config) -> bool:
 
 
 def _slack(setup: Setup, config: Config) -> float:
-    """How near their limit separable classes stop: so near that one wrong row would cost more."""
-    if not setup.landscape.solution(decay(config)).separable:
+    """How near their limit separable classes stop. Where only some separate, the rest must fit."""
+    solution, problem = setup.landscape.solution(config.optimizer.penalty), setup.problem
+    if not solution.separable:
         return math.nan
-    problem = setup.problem
-    return min(0.01 * problem.baseline, 0.5 * problem.train.whole[2])
+    return problem.baseline * (1e-4 if solution.objective else 0.01)
 
 
 def _start(setup: Setup, config: Config, seed: int) -> Tensor:

@@ -58,8 +58,9 @@ def tag(column: str) -> str:
 
 
 def _append(folder: Path, records: bytes) -> None:
-    with max(folder.glob(f"{_PREFIX}*")).open("ab") as file:
-        file.write(records)
+    for newest in sorted(folder.glob(f"{_PREFIX}*"))[-1:]:  # the user may have deleted them all
+        with newest.open("ab") as file:
+            file.write(records)
 
 
 def _hparams(values: Mapping[str, Any]) -> Summary:

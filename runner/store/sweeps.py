@@ -12,7 +12,19 @@ from runner.errors import UserError
 from runner.store import events, files, history, runs
 from runner.store.plan import Plan, job_name
 
-_RANKED = ("status", "epochs", "lr", "loss", "metrics", "classes", "rows", "diagnosis", "error")
+_RANKED = (
+    "status",
+    "epochs",
+    "lr",
+    "loss",
+    "metrics",
+    "classes",
+    "rows",
+    "incomplete",
+    "max_stable_lr",
+    "diagnosis",
+    "error",
+)
 
 
 def read_verdict(folder: Path, plan: Plan) -> Verdict:
@@ -24,11 +36,14 @@ def read_verdict(folder: Path, plan: Plan) -> Verdict:
             entries.append(Entry.of(job.name, job.values, brief, job.config))
     if not entries:
         raise UserError(f"{folder} has no results yet. Finish it: python -m runner resume {folder}")
-    return judge(entries)
+    return judge(entries, len(plan.jobs))
 
 
 def best_run(folder: Path, verdict: Verdict) -> Path:
     bests = [folder / ranking.best.runs[0].name for ranking in verdict.rankings if ranking.best]
+    if verdict.unfinished:
+        name = f"or name one run, such as {bests[0]}" if bests else "first"
+        raise UserError(f"{folder} is unfinished. Resume it, {name}.")
     if not bests:
         raise UserError(f"No run in {folder} finished. Sweep again, with lower rates.")
     if len(bests) > 1:

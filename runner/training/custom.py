@@ -1,5 +1,6 @@
 """Users' own modules and losses, behind the interfaces of the built-in ones."""
 
+import re
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -101,8 +102,8 @@ class Module(Network):
         shape = tuple(output.shape)
         if self.outputs == 1 and (shape in ((rows,), (rows, 1)) or (shape, rows) == ((), 1)):
             return output.reshape(rows)
-        if shape == (rows, self.outputs):
-            return output.T
+        if shape == (rows, self.outputs) or (shape, rows) == ((self.outputs,), 1):
+            return output.reshape(rows, -1).T
         needed = f"({rows},) or ({rows}, 1)" if self.outputs == 1 else (rows, self.outputs)
         raise UserError(
             f"The model returned shape {shape} for {rows} rows, but the target needs {needed}. "
@@ -118,6 +119,13 @@ class Module(Network):
             module.to(self.sample.device, self.sample.dtype).eval()
             self._shaped(module(_rows(self.sample)), self.sample.shape[-1])  # sizes lazy layers too
         return module
+
+    def ends_in_probabilities(self) -> bool:
+        with EXCLUSIVE, torch.enable_grad():
+            node = self._alone(self.start(0), self.sample, training=False).grad_fn
+        while node and re.match("View|Reshape|(Un)?[Ss]queeze|Permute|Select|TBack", node.name()):
+            node = node.next_functions[0][0]
+        return node is not None and node.name().startswith(("Sigmoid", "Softmax"))
 
     def _vmap_works(self) -> bool:
         """Dropout and branching fail under `vmap`, and changes to buffers would be lost."""

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from runner.config.schema import OptimizerConfig, SchedulerConfig
+from runner.training.networks import Linear
 from runner.training.problem import Batch, Problem
 from runner.training.state import State
 
@@ -66,10 +67,16 @@ class Sgd(Optimizer):
         super().__init__(method, problem, state)
         self.velocity = self._slot("velocity")
         self.plain = not state.momentum.any()
+        # A logistic loss flattens out, so that a high momentum would overshoot by miles.
+        logistic = problem.loss.max_curvature and not problem.loss.squared
+        linear = isinstance(problem.network, Linear)
+        self.restarts = self.config.momentum == "auto" and logistic and linear
 
     def step(self, batch: Batch, count: int) -> None:
         direction = gradient = self._gradient(batch)
         if not self.plain:
+            if self.restarts:  # drop the velocity once it leads uphill
+                self.velocity.mul_((gradient * self.velocity).sum(1, keepdim=True) > 0)
             direction = torch.addcmul(gradient, self.velocity, self.momentum, out=self.velocity)
             if self.config.nesterov:
                 direction = gradient.addcmul_(self.velocity, self.momentum)

@@ -47,7 +47,9 @@ def watch(
         reason[epoch[:, None] - best_epoch >= train.patience] = Stop.PATIENCE
     if train.tolerance:
         reason[_gradient_size(problem, state, snapshots) <= train.tolerance] = Stop.TOLERANCE
-        reason[loss <= state.goal] = Stop.SEPARATED
+        if problem.classifies:
+            all_it_can = (columns["train_accuracy"] == 1) | (state.floor > 0)
+            reason[(loss <= state.goal) & all_it_can] = Stop.SEPARATED
     growing = (previous > blown_up(state.first_loss, problem.baseline)) & (loss > previous)
     reason[growing | ~loss.isfinite()] = Stop.DIVERGED
 

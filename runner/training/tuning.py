@@ -18,6 +18,7 @@ _MOST_CANDIDATES = 512  # where they come almost free
 _TWINNED = 64  # candidates, from which there is time to train each twice
 _FEW_CANDIDATES = 8  # where they cannot share a stack
 _FREE_SECONDS = 0.9  # start-up takes longer than this, so the search may always spend it
+_REACH = 1000  # times the safe bound; a logistic loss can be that much flatter near its optimum
 _SAMPLE_ROWS = 2000
 _LEAST_STEPS = 20
 _TRIAL_ROWS = 100  # of history
@@ -34,17 +35,19 @@ class Bound:
 def choose_rate(problem: Problem, recipe: Recipe, run: State, bound: Bound) -> float:
     """The best rate for `run`, a stack of one at its start."""
     trial = _Trial.affordable(problem, recipe)
-    cut_short = trial.problem.train is not problem.train or trial.epochs < recipe.train.epochs
-    low, high = _lowest_rate(problem, recipe), 30.0
+    sampled = trial.problem.train is not problem.train
+    cut_short = sampled or trial.epochs < recipe.train.epochs
+    low, high, trusted = _lowest_rate(problem, recipe), 30.0, math.inf
     if bound.rate:
-        # A shortened trial cannot show that a rate near or past the bound would have settled.
-        reach = 0.95 if cut_short else 1 if bound.binding else 100
-        low, high = bound.rate * 1e-6, bound.rate * reach
+        # A shortened trial shows that a rate near or past the bound settles only by converging.
+        trusted = bound.rate * (0.95 if cut_short else 1 if bound.binding else _REACH)
+        may_converge = recipe.train.tolerance and not (sampled or bound.binding)
+        low, high = bound.rate * 1e-6, bound.rate * _REACH if may_converge else trusted
     rates = np.geomspace(low, high, trial.candidates)
     # With momentum or noise the loss is jagged in the rate, so the second look stays fairly wide.
-    best, around = trial.best(run, rates), max(2, rates[1] / rates[0])
+    best, around = trial.best(run, rates, trusted), max(2, rates[1] / rates[0])
     finer = np.geomspace(best / around, min(best * around, high), trial.candidates - 1)
-    best = trial.best(run, np.append(finer, best))
+    best = trial.best(run, np.append(finer, best), trusted)
     return best / 2 if cut_short and not bound.rate else best
 
 
@@ -108,7 +111,8 @@ class _Trial:
         step += 1e-4 * (self.recipe.method.torch_class is not None)
         return step * runs / together * total_steps(self.problem, self.recipe)
 
-    def best(self, run: State, rates: np.ndarray) -> float:
+    def best(self, run: State, rates: np.ndarray, trusted: float) -> float:
+        """A rate above `trusted` can win only by meeting the tolerance."""
         when, last, tail, mean = self._scores(run, rates)
         if self.stacked >= _TWINNED and not isinstance(self.problem.loss, L1):
             # Chaos can end low by a luck that the real run will not share. A twin exposes it.
@@ -116,6 +120,7 @@ class _Trial:
             last = np.where(np.isclose(last, twin, 0.01, 0), last, np.max([last, twin, tail], 0))
         else:  # L1 never settles, so its last row says little
             last = tail if isinstance(self.problem.loss, L1) else np.maximum(last, tail)
+        last = np.where((rates > trusted) & np.isinf(when), np.inf, last)
         # Losses that differ only by rounding are a tie, which the quicker descent wins.
         eps = 8 * torch.finfo(run.theta.dtype).eps
         last = last.clip(min=last.min() + eps * (last.min() + eps * abs(self.problem.baseline)))
@@ -123,7 +128,9 @@ class _Trial:
 
     def _scores(self, run: State, rates: np.ndarray) -> np.ndarray:
         """By rate: the epoch that met the tolerance, and the last, recent and mean loss."""
-        template = run.split()[0] | {"floor": 0.0}  # makes `gap` the penalised loss
+        template = run.split()[0]
+        if math.isnan(template["floor"]):
+            template["floor"] = 0.0  # makes `gap` the penalised loss
         groups = np.array_split(rates, math.ceil(len(rates) / self.stack_size))
         stacks = (State.join([template | {"lr": lr} for lr in g.tolist()]) for g in groups)
         return np.hstack([self._train(state).numpy() for state in stacks])

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from support import train, train_all, write_table
 
+PATIENT = "task=multivariate dataset.val=0.2 train.batch_size=null"
+
 
 def varied_problem(rng, number):
     """Overrides for a table with random scales, offsets and correlation, and a random recipe."""
@@ -80,6 +82,8 @@ def test_advice_cures_overfitting(seed):
         ("task=multivariate model=mlp optimizer.lr=1e-8", "still_improving"),
         ("task=plane dataset.standardize=true optimizer.lr=0.1", "converged"),
         ("task=plane optimizer.lr=1", "diverged"),
+        (f"{PATIENT} model=mlp optimizer.lr=1.5 train.patience=2", "diverged"),
+        (f"{PATIENT} optimizer.lr=2.3 train.patience=5", "oscillating"),
     ],
 )
 def test_diagnoses(overrides, diagnosis):

@@ -4,7 +4,7 @@ import shlex
 import numpy as np
 import pytest
 from scipy.stats import ttest_rel
-from support import curve, read_csv, train_all
+from support import curve, read_csv, train_all, write_table
 
 import runner
 from runner.analysis.result import Result
@@ -24,7 +24,7 @@ def verdict_of(losses):
         for rate, repeats in losses.items()
         for seed, loss in enumerate(repeats)
     ]
-    return judge(entries).to_json()
+    return judge(entries, len(entries)).to_json()
 
 
 def test_settings_rank_by_their_mean_and_diverged_seeds_count_against_them():
@@ -97,3 +97,24 @@ def test_only_like_is_ranked_with_like():
         for each in verdict("task=linear,plane", "optimizer.lr=1e-6,1e-5")["datasets"]
     ]
     assert bests == ["linear", "plane"]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "wider"),
+    [
+        ("optimizer.momentum=0.1,0.2,0.3", ["optimizer.momentum=0.3,0.65,0.7667,0.825"]),
+        ("train.epochs=5,10", ["train.epochs=10,20,40,80"]),
+        ("optimizer.weight_decay=0,100", []),
+        ("dataset.standardize=true optimizer.lr=0.1,0.2,0.3", []),  # all converge alike
+    ],
+)
+def test_any_number_can_lie_at_an_edge(overrides, wider):
+    runs = train_all("task=plane", *overrides.split())
+    assert runner.load(runs[0].folder.parent).verdict["wider"] == wider
+
+
+def test_features_that_drop_other_rows_are_ranked_apart():
+    x = np.arange(40.0)
+    table = write_table("t.csv", x=x, full=x % 3, gappy=np.where(x < 30, x % 5, np.nan), y=x**1.5)
+    runs = train_all(*table, "dataset.features=[x],[x,full],[x,gappy]")
+    assert len(runner.load(runs[0].folder.parent).verdict["datasets"]) == 2

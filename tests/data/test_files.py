@@ -76,6 +76,8 @@ def test_parquet_and_xlsx(clean):
     frame = pd.read_csv(io.StringIO(text()))
     frame.to_parquet("t.parquet")
     book = openpyxl.Workbook()
+    book.active.append(["About"])
+    book.active.append(["These are prices."])
     sheet = book.create_sheet("data")
     for row in (["Prices"], [], list(frame), *frame.to_numpy().tolist()):
         sheet.append(row)
@@ -96,6 +98,10 @@ def test_parquet_and_xlsx(clean):
         ("t.csv", b"x,x,price\n1,2,3\n2,3,5\n", "2 columns named 'x'"),
         ("t.csv", b"x,price\n1,2\ninf,3\n2,5\n", "row 3, column 'x'"),
         ("t.csv", b"who,price\na,2\nb,3\nTotal,5\n", "totals"),
+        ("t.csv", b"x,price\n1,2\n2,7\n4,1\n3,9\n10,19\n", "totals"),
+        ("t.csv", b"x;price\n1;12.500\n2;48.200\n", "dataset.decimal"),
+        ("t.csv", b"x,price\n1%,2\n12,3\n5%,5\n", "lacks the %"),
+        ("t.csv", b"x,price\n1,2\n2,3\n4,7\nSource: me,\n", "remove the row"),
         ("t.csv", bytes(range(256)), "not text"),
         ("t.xlsx", b"x,price", "Cannot read"),
         ("t.parquet", b"x,price", "Cannot read"),
@@ -104,3 +110,26 @@ def test_parquet_and_xlsx(clean):
 def test_what_cannot_be_read_is_explained(refused, name, content, words):
     Path(name).write_bytes(content)
     assert words in refused("task=table", f"dataset.path={name}", "dataset.target=price")
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding", "given"),
+    [
+        ("año", "cp1252", "null"),
+        ("Fläche £", "cp1252", "null"),
+        ("温度", "gbk", "null"),
+        ("цена", "cp1251", "cp1251"),
+    ],
+)
+def test_a_few_letters_in_a_header_keep_their_encoding(name, encoding, given):
+    Path("t.csv").write_bytes(f"{name},y\n1,2.5\n2,3\n4,7\n".encode(encoding))
+    data = data_of(
+        "task=table", "dataset.path=t.csv", "dataset.target=y", f"dataset.encoding={given}"
+    )
+    assert data.schema.inputs == [name]
+
+
+def test_a_gap_late_in_a_long_file_is_still_a_gap():
+    Path("t.csv").write_text("x,price\n" + "1,2.5\n2,3.5\n3,1.5\n" * 100_000 + "NA,1\n1.5,1\n")
+    data = data_of("task=table", "dataset.path=t.csv", "dataset.target=price")
+    assert (data.dropped, data.schema.inputs) == (1, ["x"])

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
 from support import data_of, train, train_all, weights, write_table
@@ -174,3 +175,38 @@ def test_awkward_paths_and_names_need_no_quoting(name):
         data_of(*write_table(name, x=range(9), **{"价格 (元)": np.arange(9) / 2})).schema.target
         == "价格 (元)"
     )
+
+
+def test_a_skewed_and_imbalanced_logistic_table_converges(rng):
+    x = rng.lognormal(size=(2000, 2))
+    y = (3 * x[:, 0] - 25 + rng.logistic(size=2000) > 0).astype(int)
+    model = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-14).fit(x, y)
+    run = train(*write_table("t.csv", a=x[:, 0], b=x[:, 1], y=y), *ALL_ROWS)
+    assert weights(run) == pytest.approx([*model.coef_[0], *model.intercept_], rel=1e-4)
+
+
+def test_categories_are_not_mistaken_for_dates_or_amounts():
+    columns = {
+        "# of rooms": [1, 2, 4] * 8,
+        "market": ["Market 1", "Market 2"] * 12,
+        "zip": ["02134"] * 12 + ["10001"] * 12,
+    }
+    data = data_of(*write_table("t.csv", **columns, y=np.arange(24) / 2))
+    assert data.schema.inputs == ["# of rooms", "market=Market 2", "zip=10001"]
+
+
+def test_a_frames_booleans_and_categories_keep_their_meaning(rng):
+    x = rng.normal(size=60)
+    frame = pd.DataFrame({"x": x, "c": pd.Categorical([10, 20, 30] * 20), "y": x > 0})
+    run = runner.run(*ALL_ROWS, data=frame, target="y")
+    assert list(run.weights) == ["x", "c=20", "c=30"]
+    assert run.predict(frame).prediction.tolist() == frame["y"].tolist()
+    assert run.predict(frame.iloc[0]).prediction.tolist() == [x[0] > 0]
+
+
+def test_weight_decay_acts_on_standardized_weights_under_any_optimizer(rng):
+    x = rng.normal(size=50)
+    table = write_table("t.csv", a=x, b=x + rng.normal(size=50), y=x**3)
+    overrides = *table, "optimizer.lr=0.1", "optimizer.weight_decay=0.5", "train.epochs=50"
+    custom = train(*overrides, "optimizer=custom", "optimizer._target_=torch.optim.SGD")
+    assert weights(custom) == pytest.approx(weights(train(*overrides, "optimizer=sgd")))

@@ -57,8 +57,8 @@ def test_python_takes_frames_dicts_and_records(folder):
 
 def test_a_lone_column_may_have_decimal_commas_and_gaps(cli):
     run = train("task=linear", "train.epochs=0", "model.init.weight=2", "model.init.bias=0")
-    rows, _ = predictions(cli, run.folder, 'x\n1,5\n""\n2,25\n')
-    assert [row["prediction"] for row in rows] == ["3.0", "", "4.5"]
+    rows, _ = predictions(cli, run.folder, 'x\n1,5\n""\n\n2,25\n\n')
+    assert [row["prediction"] for row in rows] == ["3.0", "", "", "4.5"]
 
 
 @pytest.mark.parametrize(
@@ -90,3 +90,20 @@ def test_labels_stay_text_in_a_spreadsheet(cli):
     assert sum(
         float(value) for key, value in rows[0].items() if key != "prediction"
     ) == pytest.approx(1)
+
+
+def test_a_point_is_doubted_after_training_on_decimal_commas(cli, refused):
+    Path("t.csv").write_text("x;y\n" + "".join(f"{i}.500;{2 * i}001,5\n" for i in range(1, 9)))
+    run = train("task=table", "dataset.path=t.csv", "dataset.target=y")
+    Path("new.csv").write_text("x\n2.500\n")
+    assert "dataset.decimal" in refused("predict", run.folder, "new.csv")
+    out = cli("predict", run.folder, "new.csv", "dataset.decimal=comma")[1]
+    assert float(out.split()[1]) == pytest.approx(4001.5)
+
+
+def test_an_unfinished_sweep_says_so(cli, refused):
+    done, lost = train_all("task=plane", "optimizer.lr=1e-6,1e-5")
+    shutil.rmtree(lost.folder)
+    assert "unfinished" in refused("predict", done.folder.parent, "new.csv")
+    assert cli("report", done.folder.parent)[0] == 0
+    assert "1 of 2 runs are unfinished" in (done.folder.parent / "report.html").read_text()

@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -193,3 +194,21 @@ def test_format_1_still_opens(cli, name):
     assert cli("report", name)[0] == cli("resume", name, "train.epochs=12")[0] == 0
     stored = runner.load(name)
     assert {run.epochs for run in getattr(stored, "runs", [stored])} == {12}
+
+
+def test_a_failed_extension_keeps_the_finished_run(cli):
+    Path("mine.py").write_text(NET)
+    (run,) = train_all(*RECIPES[2].split(), "train.epochs=2")
+    Path("mine.py").write_text(NET.replace("8", "16"))
+    del sys.modules["mine"]
+    status, _, err = cli("resume", run.folder, "train.epochs=4")
+    assert status == 1 and "Restore its code" in err
+    assert runner.load(run.folder).metrics == run.metrics
+    Path("mine.py").write_text(NET)
+    del sys.modules["mine"]
+    assert runner.resume(run.folder).epochs == 4
+
+
+def test_a_sweep_over_epochs_cannot_be_extended(refused):
+    folder = train_all("train.epochs=2,3")[0].folder.parent
+    assert "compares" in refused("resume", folder, "train.epochs=9")

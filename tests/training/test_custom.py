@@ -43,6 +43,13 @@ def normed():
 def dropping(p=0.5):
     return nn.Sequential(nn.Linear(2, 8), nn.Dropout(p), nn.LazyLinear(1))
 
+class Squashed(Column):
+    def forward(self, x):
+        return super().forward(x).sigmoid().squeeze()
+
+def noise():
+    return torch.randn(20, 1), torch.randn(20)
+
 def two_outputs():
     return nn.Linear(2, 2)
 
@@ -140,6 +147,8 @@ def test_a_loss_function_or_class_plugs_in():
 def test_a_dataset_function_plugs_in():
     run = train("task=table", "dataset=custom", "dataset._target_=mine.line", "+dataset.rows=30")
     assert weights(run) == pytest.approx([3, 1], abs=1e-5)
+    unseeded = "dataset=custom", "dataset._target_=mine.noise"
+    assert data_of(*unseeded).fingerprint == data_of(*unseeded).fingerprint
 
 
 @pytest.mark.parametrize(
@@ -149,6 +158,7 @@ def test_a_dataset_function_plugs_in():
             "model._target_=mine.two_outputs",
             "shape (7, 2) for 7 rows, but the target needs (7,) or (7, 1)",
         ),
+        ("model._target_=mine.Squashed dataset=moons loss=bce", "returns logits"),
         ("model._target_=broken.Net", "imports 'nosuch'"),
         ("model._target_=absent.Net", "no module named 'absent'"),
         ("model._target_=mine.Flatt", "Did you mean Flat?"),
