@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from runner.config.schema import TrainConfig
-from runner.data.load import Data
+from runner.data.prepared import Data
 from runner.data.table import Array
 
 _MOST_POINTS = {"train": 1000, "val": 300, "test": 300}

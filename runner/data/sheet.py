@@ -1,5 +1,6 @@
 """A table as it was read, and its columns as numbers or categories."""
 
+import unicodedata
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -204,6 +205,7 @@ def _styled(bare: pa.ChunkedArray, decimal: str) -> Array:
 
 
 def _tidy(label: str) -> str:
+    label = unicodedata.normalize("NFC", label)
     if label.endswith(".0") and label[:-2].lstrip("-").isdecimal():
         return label[:-2]
     return str(as_label(float(label))) if label.isdecimal() and len(label) < 16 else label

@@ -1,7 +1,6 @@
 """Starts a run or sweep. Its config is checked before torch is imported or a file is written."""
 
 import shutil
-from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from importlib import import_module
@@ -13,7 +12,6 @@ from runner.config.overrides import quoted
 from runner.config.schema import Config
 from runner.data.load import GIVEN_DATA, Loader
 from runner.display.text import amended
-from runner.errors import UserError
 from runner.launch.request import Request
 from runner.store.plan import Plan
 
@@ -28,16 +26,8 @@ def launch(request: Request, flags: Sequence[str] = (), given: Path | None = Non
     loader = Loader(origin, given)
     arguments = [axis.text for axis in request.axes]
     plan = Plan(str(origin), request.sweep, arguments, list(flags))
-    if request.is_grid:
-        plan.jobs = request.grid()
-    first = (
-        plan.jobs[0] if plan.jobs else request.job([axis.choices[0] for axis in request.axes], 0, 1)
-    )
-    for name, count in Counter(job.name for job in plan.jobs).items():
-        if count > 1:
-            raise UserError(
-                f"hydra.sweep.subdir names {count} runs {name}. Include ${{hydra.job.num}}."
-            )
+    plan.jobs = request.grid() if request.is_grid else []
+    first = plan.jobs[0] if plan.jobs else request.example()
     if not first.config.dataset.target:
         _load_early(loader, first.config)
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from runner.analysis import scores
 from runner.analysis.advice import advise
 from runner.analysis.diagnosis import Evidence, diagnose
+from runner.analysis.optimum import Solution
 from runner.analysis.result import Result, Status
 from runner.config.schema import Config
 from runner.data.scaling import Scaling
@@ -64,65 +65,36 @@ class Outcome:
         return last, state["theta"] if unwatched else kept
 
     def result(self) -> Result:
-        setup, data, (row, theta) = self.setup, self.setup.data, self.saved
-        config, status = self.config, self.status
-        solution = setup.landscape.solution(config.optimizer.penalty)
-        own = setup.own_weights(theta) if setup.is_linear else None
-        best = None if solution.theta is None else setup.scaling.own_weights(solution.theta)
+        data, config, (row, _) = self.setup.data, self.config, self.saved
+        evidence, rows = self._evidence(), {name: len(y) for name, y in data.y.items()}
+        diagnosis, explanation = (None, []) if self._unfinished else diagnose(evidence)
         metrics = {
             name: self._as_in_history(values[row])
             for name, values in self.history.items()
             if name.startswith(("train_", "val_", "test_", "gap"))
         }
-        evidence = Evidence(
-            config=config,
-            loss=setup.problem.loss,
-            history=self.history,
-            row=row,
-            stop=self.stop,
-            momentum=self.state["momentum"],
-            steps_per_epoch=steps_per_epoch(setup.problem.train.rows, config.train),
-            baseline=setup.problem.baseline,
-            floor=self.state["floor"],
-            solution=solution,
-            spectra=setup.landscape.spectra,
-            near_optimum=not solution.unique or self._is_near(own, best),
-            max_stable_lr=start.max_stable_lr(setup, config),
-        )
-        more: dict[str, Any] = {}
-        if status != "interrupted":
-            diagnosis, explanation = diagnose(evidence)
-            more |= {"diagnosis": diagnosis, "explanation": explanation}
-            more["advice"] = advise(diagnosis, evidence)
-        if status == "finished":
-            more["confusion"] = self._score(theta, metrics)
-        if own is not None:
-            more |= self._named(own)
-        if best is not None:
-            more["optimum"] = {
-                "train_loss": solution.loss * setup.problem.unit,
-                **self._named(best),
-            }
-        if own is not None and (truth := data.source.truth):
-            more["truth"] = self._named(np.append(*truth)[None].astype(float))
+        more_metrics, confusion = self._scores() if self.status == "finished" else ({}, None)
         return Result(
-            status=status,
+            status=self.status,
             epochs=int(self.history["epoch"][-1]),
             lr=self.state["lr"],
             momentum=None if config.optimizer.target else self.state["momentum"],
             model=data.model,
             loss=data.loss,
-            metrics=dict(metrics),
-            baseline=dict(setup.guess_scores),
+            metrics={**metrics, **more_metrics},
+            baseline=dict(self.setup.guess_scores),
             best_epoch=int(self.history["epoch"][row]) if config.train.patience else None,
             stopped_by=self.stop.name.lower() if self.stop else None,
-            classes=data.schema.classes and list(data.schema.classes),  # type: ignore[arg-type]
-            rows={s: len(data.y.get(s, ())) for s in ("train", "val", "test")}
-            | {"dropped": data.dropped},
-            max_stable_lr=evidence.max_stable_lr,
-            notes=data.notes,
+            classes=list(data.schema.classes) if data.schema.classes else None,
+            confusion=confusion,
+            rows={"train": 0, "val": 0, "test": 0, **rows, "dropped": data.dropped},
             incomplete=data.incomplete,
-            **more,
+            max_stable_lr=evidence.max_stable_lr,
+            diagnosis=diagnosis,
+            explanation=explanation,
+            advice=advise(diagnosis, evidence) if diagnosis else [],
+            notes=data.notes,
+            **self._parameters(evidence.solution),
         )
 
     def stored_model(self, origin: str) -> StoredModel:
@@ -142,23 +114,59 @@ class Outcome:
             self.config.model, parts, schema, scaling, origin, scene, outputs, self.state
         )
 
-    def _score(self, theta: Tensor, metrics: dict[str, float]) -> list[list[int]] | None:
-        """Add each split's scores to `metrics`. Returns the last split's confusion matrix."""
-        data = self.setup.data
-        score = scores.classification if data.schema.classes else scores.regression
-        for split, y in data.y.items():
-            z = self.setup.outputs(theta, self.setup.problem.splits[split].x)
-            metrics |= {f"{split}_{name}": float(value) for name, value in score(z, y).items()}
-        return scores.confusion(z, y, len(data.schema.classes)) if data.schema.classes else None
-
-    def _is_near(self, own: Array | None, best: Array | None) -> bool:
-        """Whether no parameter's error moves the outputs by 1% of the largest contribution."""
-        assert own is not None and best is not None
-        sizes, data = self.setup.input_sizes, self.setup.data
-        spread = 1 if data.schema.classes else data.y["train"].std()
-        return bool(
-            (abs(own - best) * sizes).max() <= 0.01 * max((abs(best) * sizes).max(), spread)
+    def _evidence(self) -> Evidence:
+        setup, config = self.setup, self.config
+        solution = setup.landscape.solution(config.optimizer.penalty)
+        return Evidence(
+            config=config,
+            loss=setup.problem.loss,
+            history=self.history,
+            row=self.saved[0],
+            stop=self.stop,
+            momentum=self.state["momentum"],
+            steps_per_epoch=steps_per_epoch(setup.problem.train.rows, config.train),
+            baseline=setup.problem.baseline,
+            floor=self.state["floor"],
+            solution=solution,
+            spectra=setup.landscape.spectra,
+            near_optimum=self._is_near(solution),
+            max_stable_lr=start.max_stable_lr(setup, config),
         )
+
+    def _is_near(self, solution: Solution) -> bool:
+        """Whether no parameter's error moves the outputs by 1% of the largest contribution."""
+        if solution.theta is None or not solution.unique:
+            return True
+        setup, data = self.setup, self.setup.data
+        own, best = setup.own_weights(self.saved[1]), setup.scaling.own_weights(solution.theta)
+        spread = 1 if data.schema.classes else data.y["train"].std()
+        largest = max((abs(best) * setup.input_sizes).max(), spread)
+        return bool((abs(own - best) * setup.input_sizes).max() <= 0.01 * largest)
+
+    def _scores(self) -> tuple[dict[str, float], list[list[int]] | None]:
+        """Each split's scores, and the last split's confusion matrix."""
+        data, found = self.setup.data, {}
+        classes = len(data.schema.classes or ())
+        for split, y in data.y.items():
+            z = self.setup.outputs(self.saved[1], self.setup.problem.splits[split].x)
+            for name, value in (scores.classification if classes else scores.regression)(
+                z, y
+            ).items():
+                found[f"{split}_{name}"] = float(value)
+        return found, scores.confusion(z, y, classes) if classes else None
+
+    def _parameters(self, solution: Solution) -> dict[str, Any]:
+        """A linear model's weights and bias, beside the best and the true ones where known."""
+        setup = self.setup
+        if not setup.is_linear:
+            return {}
+        found = self._named(setup.own_weights(self.saved[1]))
+        if solution.theta is not None:
+            best = self._named(setup.scaling.own_weights(solution.theta))
+            found["optimum"] = {"train_loss": solution.loss * setup.problem.unit, **best}
+        if truth := setup.data.source.truth:
+            found["truth"] = self._named(np.append(*truth)[None].astype(float))
+        return found
 
     def _named(self, own: Array) -> dict[str, Any]:
         columns = [[self._as_in_history(value) for value in column] for column in own.T.tolist()]

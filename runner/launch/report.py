@@ -19,10 +19,8 @@ def draw_run(folder: Path) -> dict[str, bytes]:
     if result is None or result.status == "failed":
         return {}
     model = StoredModel.read(folder)
-    loss, fit = (
-        loss_plot.draw(history.read(folder), result),
-        fit_plot.draw(model, result.status == "diverged"),
-    )
+    loss = loss_plot.draw(history.read(folder), result)
+    fit = fit_plot.draw(model, result.status == "diverged")
     files.write(folder / "loss.png", loss)
     if len(model.outputs) > 1:
         files.write(folder / "fit.gif", fit_plot.animate(model))
@@ -34,38 +32,42 @@ def draw_run(folder: Path) -> dict[str, bytes]:
 
 def summarise(folder: Path, plan: Plan) -> page.Section:
     """Write a folder's pictures and page; report.html last, as the sign that all are there."""
-    verdict, jobs = sweeps.read_verdict(folder, plan), {job.name: job for job in plan.jobs}
-    lines, pictures = [], {}
-    if plan.sweep:
-        sweeps.write(folder, verdict)
-        pictures["The score of each setting, and the runs' curves"] = picture = sweep_plot.draw(
-            folder, verdict
-        )
-        files.write(folder / "sweep.png", picture)
-    else:
-        result = runs.read_result(folder)
-        assert result is not None
-        lines = terminal.diagnosis(result, plan.jobs[0], plan)
-        lines += [result.error or terminal.recipe(plan.jobs[0].config, result), *result.notes]
-    if plan.sweep and verdict.unfinished:
-        lines.append(f"So far only: {verdict.unfinished:,} of {len(jobs):,} runs are unfinished.")
+    verdict = sweeps.read_verdict(folder, plan)
+    section = page.Section("/".join(folder.resolve().parts[-2:]), [], {}, verdict)
+    (_add_sweep if plan.sweep else _add_run)(section, folder, plan)
+    jobs = {job.name: job for job in plan.jobs}
     for ranking in verdict.rankings[:_MOST_DATASETS]:
-        best = ranking.settings[0].runs[0]
-        lines += terminal.conclusion(folder, plan, ranking) if plan.sweep else []
-        if ranking.best or not plan.sweep:
-            drawn = draw_run(folder / best.name)
-            pictures |= {
-                f"{text}: {best.name}": png
-                for text, png in drawn.items()
-                if not plan.sweep or text == "The fit"
-            }
         if ranking.best:
-            model = StoredModel.read(folder / best.name)
-            if paths := paths_plot.draw(folder, ranking, model, jobs[best.name].config):
-                pictures[f"Paths over the loss contours: {best.name}"] = paths
-    section = page.Section("/".join(folder.resolve().parts[-2:]), lines, pictures, verdict)
+            name = ranking.best.runs[0].name
+            model = StoredModel.read(folder / name)
+            if paths := paths_plot.draw(folder, ranking, model, jobs[name].config):
+                section.pictures[f"Paths over the loss contours, around {name}"] = paths
     files.write(folder / "report.html", page.render([section]))
     return section
+
+
+def _add_run(section: page.Section, folder: Path, plan: Plan) -> None:
+    result, (job,) = runs.read_result(folder), plan.jobs
+    assert result is not None
+    section.lines.extend(terminal.diagnosis(result, job, plan))
+    section.lines.extend([result.error or terminal.recipe(job.config, result), *result.notes])
+    section.pictures.update(draw_run(folder))
+
+
+def _add_sweep(section: page.Section, folder: Path, plan: Plan) -> None:
+    verdict = section.verdict
+    sweeps.write(folder, verdict)
+    picture = sweep_plot.draw(folder, verdict)
+    files.write(folder / "sweep.png", picture)
+    section.pictures["The score of each setting, and the runs' curves"] = picture
+    if verdict.unfinished:
+        share = f"{verdict.unfinished:,} of {len(plan.jobs):,} runs"
+        section.lines.append(f"So far only: {share} are unfinished.")
+    for ranking in verdict.rankings[:_MOST_DATASETS]:
+        section.lines.extend(terminal.conclusion(folder, plan, ranking))
+        if ranking.best:
+            name = ranking.best.runs[0].name
+            section.pictures[f"The fit of {name}"] = draw_run(folder / name)["The fit"]
 
 
 def report(given: Sequence[Path]) -> Path:
@@ -84,8 +86,7 @@ def report(given: Sequence[Path]) -> Path:
         if (best := section.verdict.rankings[0].best)
     }
     content = page.render(sections, sweep_plot.draw_best_curves(bests) if bests else None)
-    with folders.claim(
-        Path("outputs/reports", time.strftime("%Y-%m-%d_%H-%M-%S")), named=False
-    ) as folder:
+    wanted = Path("outputs/reports", time.strftime("%Y-%m-%d_%H-%M-%S"))
+    with folders.claim(wanted, named=False) as folder:
         files.write(folder / "report.html", content)
     return folder / "report.html"

@@ -64,7 +64,14 @@ class Request:
                 )
         total = overrides.count_jobs(self.axes)
         choices = itertools.product(*(axis.choices for axis in self.axes))
-        return [self.job(chosen, number, total) for number, chosen in enumerate(choices)]
+        jobs = [self.job(chosen, number, total) for number, chosen in enumerate(choices)]
+        if len({job.name for job in jobs}) < total:
+            raise UserError("hydra.sweep.subdir gives runs one name. Include ${hydra.job.num}.")
+        return jobs
+
+    def example(self) -> Job:
+        """A job such as a sweeper might propose, by which to check the config."""
+        return self.job([axis.choices[0] for axis in self.axes], 0, 1)
 
     def job(self, chosen: Sequence[Override], number: int, total: int) -> Job:
         swept = {axis.key for axis in self.axes if axis.swept}

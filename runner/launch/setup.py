@@ -15,7 +15,8 @@ from runner.analysis import scores
 from runner.analysis.landscape import Landscape
 from runner.analysis.scene import Scene, frame_epochs
 from runner.config.schema import Config, LossConfig
-from runner.data.load import Data, Loader
+from runner.data.load import Loader
+from runner.data.prepared import Data
 from runner.data.scaling import Scaling, is_cheap_to_factor, triangle
 from runner.data.table import Array
 from runner.errors import UserError, suggest

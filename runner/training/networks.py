@@ -83,7 +83,7 @@ class Linear(Network):
         if self.is_narrow and x.dim() == 2:
             slope = loss.slope(torch.mm(theta, x), y)
             # x @ slope.T measures up to twice as fast as slope @ x.T. With beta 0, theta is unread.
-            return torch.addmm(theta.T, x, slope.T, beta=0, alpha=scale * loss.gain).T
+            return torch.addmm(theta.t(), x, slope.t(), beta=0, alpha=scale * loss.gain).t()
         slope = loss.slope(self.forward(theta, x), y).view(len(theta), self.outputs, -1)
         return _by_runs(slope, x.mT).flatten(1).mul_(scale * loss.gain)
 

@@ -36,10 +36,11 @@ class Optimizer:
         self.theta = state.theta[:, : problem.network.trainable]
         self.momentum = self._per_run(state.momentum)
         self.decay = self._per_run(state.weight_decay) if state.weight_decay.any() else None
-        self.base_lr = self.lr = self._per_run(state.lr)
+        self.base_lr = self._per_run(state.lr)
+        self.minus_lr = -self.base_lr
 
     def scale_rate(self, factor: float) -> None:
-        self.lr = self.base_lr * factor
+        self.minus_lr = self.base_lr * -factor
 
     def step(self, batch: Batch, count: int) -> None:
         """Take step number `count`, counted from 1."""
@@ -80,7 +81,7 @@ class Sgd(Optimizer):
             direction = torch.addcmul(gradient, self.velocity, self.momentum, out=self.velocity)
             if self.config.nesterov:
                 direction = gradient.addcmul_(self.velocity, self.momentum)
-        self.theta.addcmul_(direction, self.lr, value=-1)
+        self.theta.addcmul_(direction, self.minus_lr)
 
 
 class Adam(Optimizer):
@@ -95,8 +96,8 @@ class Adam(Optimizer):
         self.mean.lerp_(gradient, self.fresh_share)
         self.square.mul_(beta2).addcmul_(gradient, gradient, value=1 - beta2)
         spread = self.square.sqrt().div_(math.sqrt(1 - beta2**count)).add_(self.config.eps)
-        minus_rate = self.lr / (self.log_momentum * count).expm1_()  # -lr / (1 - momentum ** count)
-        self.theta.addcdiv_(self.mean * minus_rate, spread)
+        correction = (self.log_momentum * count).expm1_().neg_()  # 1 - momentum ** count
+        self.theta.addcdiv_(self.mean * (self.minus_lr / correction), spread)
 
 
 class TorchOptimizer(Optimizer):
