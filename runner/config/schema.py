@@ -160,7 +160,8 @@ def parse(tree: Mapping[str, Any]) -> Config:
     """Check a resolved config, given as nested dicts, and type it."""
     known = Config.__annotations__.keys()
     for key in tree.keys() - known:
-        raise UserError(f"Unknown key {key}. {suggest(key, dotted(tree).keys() - {key})}")
+        choices = dotted({name: tree[name] for name in known if name in tree})
+        raise UserError(f"Unknown key {key}. {suggest(key, choices)}")
     model = _mapping(tree, "model")
     init = _section(InitConfig, "model.init", _mapping(model, "init"))
     model.pop("init", None)
