@@ -1,7 +1,6 @@
-import importlib
+import subprocess
 import sys
 
-# Each is imported only when it runs, so that one needs only its own peers.
 BENCHMARKS = {
     "targets": "whole_process",
     "shapes": "whole_process",
@@ -20,4 +19,6 @@ BENCHMARKS = {
 for name in sys.argv[1:] or BENCHMARKS:
     if name not in BENCHMARKS:
         sys.exit(f"Unknown benchmark {name}. Choose from: {', '.join(BENCHMARKS)}.")
-    getattr(importlib.import_module(f"benchmarks.{BENCHMARKS[name]}"), name)()
+    # A process each: a child's peak memory starts from its parent's.
+    code = f"from benchmarks.{BENCHMARKS[name]} import {name}; {name}()"
+    subprocess.run([sys.executable, "-c", code], check=True)

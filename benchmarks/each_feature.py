@@ -12,7 +12,6 @@ import pyarrow.csv
 
 import runner
 from benchmarks.timing import RUNNER, call, header, process, row, secs, times
-from runner.launch.stack import Stack
 
 SKLEARN = """
 import sys, pandas
@@ -133,6 +132,8 @@ def features():
 
 def checkpoints():
     """Timed inside the process: a difference between two processes would drown in noise."""
+    from runner.launch.stack import Stack  # imports torch, which would swell the others' memory
+
     header("Checkpoints", "Work", "Time", "Checkpoints", "Their share")
     cases = {
         "blobs, 512 rates, 200,000 epochs": "task=blobs train.epochs=200000 "

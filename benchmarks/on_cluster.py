@@ -15,7 +15,7 @@ from benchmarks.timing import header, row, secs, times
 
 RUNS = 256
 SWEEP = (
-    *("task=blobs", "dataset=moons", "model=mlp", "optimizer=adam", "train.epochs=18000"),
+    *("task=blobs", "dataset=moons", "model=mlp", "optimizer=adam", "train.epochs=26000"),
     *("train.log_every=20", f"optimizer.lr=logspace(1e-5,0.1,{RUNS})"),
 )
 LOOPBACK = "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"

@@ -110,7 +110,7 @@ def training():
 
     for runs in (64, 1024):
         jobs, stacks, setup = prepared("task=blobs", f"optimizer.lr=logspace(1e-5,1,{runs})")
-        repeats = 3 if runs == 64 else 1
+        repeats = 7 if runs == 64 else 1
         seconds = call(ours(stacks, setup), repeats)
         for name, function in (("JAX", jax.nn.softplus), ("JAX, own derivative", softplus)):
             peer = with_jax(
@@ -135,6 +135,6 @@ def training():
         lambda z, y: ((z - y) ** 2).mean(),
         (*weights, jnp.zeros(32), jnp.array(0.0)),
     )
-    title, seconds = "MLP 16-32-1, 256 rows, 64 rates", call(ours(stacks, setup))
-    compare(title, seconds, "JAX", call(peer))
+    title, seconds = "MLP 16-32-1, 256 rows, 64 rates", call(ours(stacks, setup), 7)
+    compare(title, seconds, "JAX", call(peer, 7))
     compare(title, seconds, "plain torch, one run x 64", 64 * call(lambda: plain_mlp(setup)))

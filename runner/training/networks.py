@@ -5,6 +5,7 @@ when the runs see different rows. Its last input is always 1, which carries the 
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 
 import torch
@@ -15,13 +16,13 @@ from runner.config.schema import InitConfig
 from runner.training.losses import Loss
 
 _aten = torch.ops.aten
-# Each function, which may overwrite its input z, beside its derivative times `slope`.
+# Each function, which may overwrite its input z, beside its derivative at z times a slope.
 ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], Callable[..., Tensor]]] = {
-    "relu": (torch.relu_, lambda slope, z: _aten.threshold_backward(slope, z, 0, grad_input=slope)),
-    "tanh": (torch.tanh_, _aten.tanh_backward),
-    "sigmoid": (torch.sigmoid_, _aten.sigmoid_backward),
-    "gelu": (functional.gelu, _aten.gelu_backward),
-    "silu": (functional.silu, _aten.silu_backward),
+    "relu": (torch.relu_, partial(_aten.threshold_backward.grad_input, threshold=0)),
+    "tanh": (torch.tanh_, _aten.tanh_backward.grad_input),
+    "sigmoid": (torch.sigmoid_, _aten.sigmoid_backward.grad_input),
+    "gelu": (functional.gelu, _aten.gelu_backward.grad_input),
+    "silu": (functional.silu, _aten.silu_backward.grad_input),
 }
 _WIDE = 12  # inputs, from which a matrix product is bound by arithmetic
 _ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
@@ -116,13 +117,17 @@ class Mlp(Network):
     def gradient(self, theta: Tensor, x: Tensor, y: Tensor, loss: Loss, scale: float) -> Tensor:
         output, hidden = self._pass(theta, x)
         slope = loss.slope(output, y).view(len(theta), self.layers[-1][1], -1)
-        layers = []
+        # The true slope is `factor` times `slope`. Keeping them apart spares a pass over the rows.
+        layers: list[Tensor] = []
+        factor: Tensor | float = scale * loss.gain
         for weight, z, activated in reversed(hidden):
-            layers.append(torch.cat([slope @ activated.mT, slope.sum(-1, keepdim=True)], dim=-1))
-            slope = weight.mT * slope if weight.shape[1] == 1 else weight.mT @ slope
-            slope = ACTIVATIONS[self.activation][1](slope, z)
-        layers.append(_by_runs(slope, x.mT))
-        return torch.cat([layer.flatten(1) for layer in layers[::-1]], 1).mul_(scale * loss.gain)
+            bias = slope.sum(-1, keepdim=True)
+            layers.append(torch.cat([torch.bmm(slope, activated.mT), bias], -1).mul_(factor))
+            back = (weight * factor).mT
+            slope, factor = (slope, back) if back.shape[2] == 1 else (torch.bmm(back, slope), 1.0)
+            slope = ACTIVATIONS[self.activation][1](slope, z, grad_input=z)
+        layers.append(_by_runs(slope, x.mT).mul_(factor))
+        return torch.cat([layer.flatten(1) for layer in reversed(layers)], dim=1)
 
     def _pass(self, theta: Tensor, x: Tensor) -> tuple[Tensor, list[tuple[Tensor, Tensor, Tensor]]]:
         """The output, and each later layer's weights with its input before and after activation."""
