@@ -15,7 +15,7 @@ from runner.errors import Unfinished, UserError, counted, listing
 
 if TYPE_CHECKING:
     from runner.config.compose import Composer
-    from runner.launch.session import Finished
+    from runner.launch.phases import Finished
 
 SCRIPT = "sgd-runner"
 

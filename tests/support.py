@@ -17,7 +17,7 @@ import runner
 from runner import usercode
 from runner.config.compose import Composer
 from runner.data.load import Loader
-from runner.launch import grouping, session
+from runner.launch import grouping, phases
 from runner.launch.request import Request
 from runner.launch.setup import Setups
 from runner.store.plan import Plan
@@ -46,8 +46,8 @@ def train_all(*overrides):
     stacks = grouping.partition(plan.jobs, setups)
     folder.mkdir()
     plan.write(folder)
-    with session.workers_at(None, plan.origin) as workers:
-        session.train(folder, plan, stacks, {job.name for job in plan.jobs}, setups, workers)
+    with phases.workers_at(None, plan.origin) as workers:
+        phases.train(folder, plan, stacks, {job.name for job in plan.jobs}, setups, workers)
     return sorted(runner.load(folder).runs, key=lambda run: run.folder.name)
 
 

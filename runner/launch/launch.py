@@ -16,7 +16,7 @@ from runner.launch.request import Request
 from runner.store.plan import Plan
 
 if TYPE_CHECKING:
-    from runner.launch.session import Finished
+    from runner.launch.phases import Finished
 
 
 def launch(request: Request, flags: Sequence[str] = (), given: Path | None = None) -> "Finished":
@@ -31,26 +31,26 @@ def launch(request: Request, flags: Sequence[str] = (), given: Path | None = Non
     if not first.config.dataset.target:
         _load_early(loader, first.config)
 
-    from runner.launch import grouping, plugins, session
+    from runner.launch import grouping, phases, plugins
     from runner.launch.setup import Setups
     from runner.store import folders
 
     setups = Setups(loader)
     stacks = grouping.partition(plan.jobs or [first], setups)
     with (
-        session.workers_at(first.config.cluster.address, plan.origin) as workers,
+        phases.workers_at(first.config.cluster.address, plan.origin) as workers,
         folders.claim(*request.folder()) as claimed,
-        session.resumable(folder := claimed.absolute()),
+        phases.resumable(folder := claimed.absolute()),
     ):
         if given:
             _keep_given_data(given, folder, plan)
         if plan.jobs:
             plan.write(folder)
         if request.is_grid and not plugins.needs_hydra(request):
-            session.train(folder, plan, stacks, {job.name for job in plan.jobs}, setups, workers)
+            phases.train(folder, plan, stacks, {job.name for job in plan.jobs}, setups, workers)
         else:
             plugins.Bridge(request, folder, plan, setups, workers).run()
-        return session.finish(folder, plan)
+        return phases.finish(folder, plan)
 
 
 def _keep_given_data(given: Path, folder: Path, plan: Plan) -> None:
@@ -66,5 +66,5 @@ def _load_early(loader: Loader, config: Config) -> None:
     with ThreadPoolExecutor(1) as pool:
         loading = pool.submit(loader.load, config)
         if not wait([loading], timeout=0.25).done:
-            import_module("runner.launch.session")
+            import_module("runner.launch.phases")
         loading.result()

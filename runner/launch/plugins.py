@@ -19,7 +19,7 @@ from runner import usercode
 from runner.config import overrides
 from runner.config.compose import resolving
 from runner.data.load import Loader
-from runner.launch import grouping, session
+from runner.launch import grouping, phases
 from runner.launch.execute import Execution
 from runner.launch.request import Request
 from runner.launch.setup import Setups
@@ -105,7 +105,7 @@ class Bridge:
         if needs_hydra(request):
             self._through_launcher(jobs, first)
         else:
-            session.train(
+            phases.train(
                 self.folder,
                 self.plan,
                 stacks,

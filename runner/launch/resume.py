@@ -9,8 +9,8 @@ from runner.config.schema import patched
 from runner.data.load import Loader
 from runner.display.text import amended
 from runner.errors import UserError
-from runner.launch import grouping, session
-from runner.launch.session import Finished
+from runner.launch import grouping, phases
+from runner.launch.phases import Finished
 from runner.launch.setup import Setups
 from runner.store import folders, runs
 from runner.store.plan import Job, Plan, locate
@@ -25,11 +25,11 @@ def resume(given: Path, arguments: Sequence[str]) -> Finished:
     if not wanted and (folder / ("report.html" if plan.sweep else "fit.png")).exists():
         hint = "" if _EPOCHS in changes else f" To train for longer, add {_EPOCHS}=N."
         return Finished(folder, [f"{given} is complete.{hint}"], succeeded=True)
-    with session.resumable(folder), folders.locked(folder):
+    with phases.resumable(folder), folders.locked(folder):
         _, plan, wanted = _outstanding(given, changes)  # again, now that nobody else can write
         if wanted:
             _train(folder, plan, wanted, changes)
-        return session.finish(folder, plan)
+        return phases.finish(folder, plan)
 
 
 def _read_changes(arguments: Sequence[str]) -> dict[str, str]:
@@ -60,12 +60,12 @@ def _train(folder: Path, plan: Plan, wanted: set[str], changes: dict[str, str]) 
     setups = Setups(Loader(origin.absolute(), folder))
     stacks = grouping.partition(plan.jobs, setups)
     address = changes.get(_CLUSTER, plan.jobs[0].config.cluster.address)
-    with session.workers_at(None if address == "null" else address, str(origin)) as workers:
+    with phases.workers_at(None if address == "null" else address, str(origin)) as workers:
         for stale in ("report.html", *(f"{run}/{name}" for run in wanted for name in _PICTURES)):
             (folder / stale).unlink(missing_ok=True)
         if _EPOCHS in changes:
             plan.write(folder)
-        session.train(folder, plan, stacks, wanted, setups, workers)
+        phases.train(folder, plan, stacks, wanted, setups, workers)
 
 
 def _is_pending(folder: Path, job: Job) -> bool:

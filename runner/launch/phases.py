@@ -1,4 +1,4 @@
-"""Trains the jobs of a plan into its folder, and sums them up."""
+"""The phases that a launch and a resume share: find workers, train, sum up."""
 
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
