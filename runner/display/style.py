@@ -101,7 +101,7 @@ def scale(axes: Axes, which: str, values: Array, ceiling: float = math.inf) -> N
     values = values[np.isfinite(values) & (values <= min(ceiling, 1e100))]
     positive = values[values > 0]
     if len(positive) and values.min() >= 0 and positive.max() > 10 * positive.min():
-        low, high = max(positive.min(), positive.max() * 1e-20), positive.max()
+        low, high = max(positive.min(), positive.max() * 1e-45), positive.max()
         margin = (high / low) ** 0.05
         axes.set(**{f"{which}scale": "log", f"{which}lim": (low / margin, high * margin)})
         log_ticks(getattr(axes, f"{which}axis"), low / margin, high * margin)
