@@ -63,6 +63,8 @@ class Execution:
                 stack = Stack(
                     self.folder, self.origin, group.jobs, self.wanted, setup, group.progress
                 )
+            except Unfinished:
+                raise
             except Exception as error:
                 self._fail(group.jobs, error)
                 continue
@@ -102,19 +104,23 @@ class Execution:
         self.on_progress(stack.weight * (stack.share_done - before) - len(retries))
 
     def _fail(self, jobs: list[Job], error: Exception) -> None:
-        """A stack's runs are tried one by one, so that only those at fault fail."""
+        """A stack's runs are tried again one by one, so that only those at fault fail.
+
+        That starts them afresh, which must not happen to finished runs that are being extended.
+        """
+        cause = f"{type(error).__name__}: {error}"
+        trace = "".join(traceback.format_exception(error))
+        for folder in (self.folder / job.name for job in jobs if job.name in self.wanted):
+            if (earlier := runs.read_result(folder)) and earlier.status == "finished":
+                files.write(folder / "error.txt", trace)
+                kept = f"{folder} keeps its earlier result, as training on failed"
+                raise Unfinished(f"{kept}: {cause} (see its error.txt).", self.folder) from error
         if len(jobs) > 1:
             checkpoints.remove(self.folder, [job.name for job in jobs])
             self.again += [Group([job]) for job in jobs if job.name in self.wanted]
             return
         (job,), folder = jobs, self.folder / jobs[0].name
-        result = Result("failed", error=f"{type(error).__name__}: {error}")
-        earlier = runs.read_result(folder)
-        folder.mkdir(exist_ok=True)
-        files.write(folder / "error.txt", "".join(traceback.format_exception(error)))
-        if earlier and earlier.status == "finished":
-            kept = f"{folder} keeps its earlier result, as training on failed"
-            raise Unfinished(f"{kept}: {result.error} (see its error.txt).", self.folder) from error
         runs.write_config(folder, job)
-        runs.write_result(folder, result, job, self.origin)
+        files.write(folder / "error.txt", trace)
+        runs.write_result(folder, Result("failed", error=cause), job, self.origin)
         self.on_progress(1)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from runner.errors import UserError
+from runner.errors import Unfinished
 from runner.launch import start
 from runner.launch.outcome import Outcome
 from runner.launch.setup import Setup, recipe_of
@@ -51,7 +51,8 @@ class Stack:
         self.recipe = recipe_of(self.configs[0])
         self.progress = progress or Progress(start.first_state(setup, self.configs))
         if self.state.theta.shape[1] != setup.problem.network.size:
-            raise UserError("The model no longer has the shape of its weights. Restore its code")
+            reason = "The model no longer has the shape of its stored weights. Restore its code."
+            raise Unfinished(reason, folder)
         self._published: dict[int, int] = {}  # rows in each run's event file
         self._publish_at = time.monotonic() + PUBLISH_SECONDS
         self._checkpoint_at = time.monotonic() + CHECKPOINT_SECONDS

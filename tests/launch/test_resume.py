@@ -212,3 +212,31 @@ def test_a_failed_extension_keeps_the_finished_run(cli):
 def test_a_sweep_over_epochs_cannot_be_extended(refused):
     folder = train_all("train.epochs=2,3")[0].folder.parent
     assert "compares" in refused("resume", folder, "train.epochs=9")
+
+
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [(("8", "16"), "Restore its code"), (("1000", "10"), "too many rows")],
+)
+def test_a_failed_extension_of_a_stack_keeps_its_finished_runs(cli, edit, words):
+    source = """
+from torch import nn
+class Net(nn.Sequential):
+    def __init__(self):
+        super().__init__(nn.Linear(2, 8), nn.Linear(8, 1))
+    def forward(self, x):
+        assert len(x) < 1000, "too many rows"
+        return super().forward(x)
+"""
+    Path("mine.py").write_text(source)
+    model = "model=custom", "model._target_=mine.Net"
+    runs = train_all(
+        "task=multivariate", "dataset.rows=30", *model, "dataset.test_rows=0", "seed=1,2"
+    )
+    before = [contents(run.folder) for run in runs]
+    Path("mine.py").write_text(source.replace(*edit))
+    del sys.modules["mine"]
+    status, _, err = cli("resume", runs[0].folder.parent, "train.epochs=30")
+    assert status == 1 and words in err
+    for run, kept in zip(runs, before, strict=True):
+        assert kept.items() <= contents(run.folder).items()
