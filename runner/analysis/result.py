@@ -7,6 +7,9 @@ from typing import Any, Literal, Self
 Status = Literal["finished", "diverged", "failed", "interrupted"]
 Weight = float | list[float]  # one value for each class under a softmax
 
+SPLIT_PREFIXES = ("train_", "val_", "test_")
+METRIC_PREFIXES = (*SPLIT_PREFIXES, "gap")
+
 
 @dataclass(frozen=True)
 class Result:
@@ -59,6 +62,5 @@ class Result:
     @classmethod
     def from_json(cls, content: dict[str, Any], **more: Any) -> Self:
         known = {f.name: content[f.name] for f in fields(Result) if f.name in content}
-        prefixes = ("train_", "val_", "test_", "gap")
-        metrics = {key: value for key, value in content.items() if key.startswith(prefixes)}
+        metrics = {key: value for key, value in content.items() if key.startswith(METRIC_PREFIXES)}
         return cls(**known, metrics=metrics, **more)

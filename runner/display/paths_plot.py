@@ -1,5 +1,6 @@
 """The optimizers' paths over the loss contours of a two-parameter model."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from runner.display import style
 from runner.display.sweep_plot import evenly
 from runner.store import history
 from runner.store.model import StoredModel
-from runner.training.losses import LOSSES, OnProbabilities
+from runner.training.losses import LOSSES, built_in_loss
 
 _STEPS = 60
 _MOST_PATHS = 6
@@ -66,6 +67,5 @@ def _picked(ranking: Ranking, best: Entry) -> list[Entry]:
 def _losses(grid: Array, model: StoredModel, config: Config, name: str) -> Array:
     x, y = torch.from_numpy(model.scene.by_split(model.scene.points)["train"])
     weight, bias = torch.from_numpy(grid).flatten(1)
-    loss = LOSSES[name](config.loss, 1.0)
-    loss = OnProbabilities(loss) if model.schema.classes and loss.power else loss
+    loss = built_in_loss(replace(config.loss, name=name), 1.0, bool(model.schema.classes))
     return loss.total(weight[:, None] * x + bias[:, None], y).view(grid[0].shape).numpy()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from runner.analysis.result import Result
+from runner.analysis.result import SPLIT_PREFIXES, Result
 from runner.analysis.verdict import Ranking, Verdict, explain, show
 from runner.config.schema import Config
 from runner.display.text import amended, command, short, table
@@ -134,7 +134,7 @@ def _fold(config: Config) -> list[str]:
 
 
 def _history(rows: history.History) -> list[str]:
-    names = [name for name in rows if name.startswith(("train_", "val_", "test_"))]
+    names = [name for name in rows if name.startswith(SPLIT_PREFIXES)]
     picked = np.unique(np.linspace(0, len(rows["epoch"]) - 1, 11).round().astype(int))
     body = [[int(rows["epoch"][i]), *(float(rows[name][i]) for name in names)] for i in picked]
     return table([["epoch", *names], *body], left=0)

@@ -49,7 +49,7 @@ class Execution:
             for stack in started:
                 stack.checkpoint()
             for stack in started:
-                stack.write_runs(retry_auto=True)
+                stack.write_runs()
             raise
 
     def _fill(self, waiting: Iterator[Group]) -> bool:
@@ -95,7 +95,7 @@ class Execution:
             return
         stack.absorb(*trained)
         if stack.done:
-            retries = stack.write_runs(retry_auto=True)
+            retries = stack.write_runs()
             self.again += [Group([job], lr=lr * _RETRY_FACTOR) for job, lr in retries]
             self.active.remove(stack)
         else:

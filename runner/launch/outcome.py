@@ -12,7 +12,7 @@ from runner.analysis import scores
 from runner.analysis.advice import advise
 from runner.analysis.diagnosis import Evidence, diagnose
 from runner.analysis.optimum import Solution
-from runner.analysis.result import Result, Status
+from runner.analysis.result import METRIC_PREFIXES, Result, Status
 from runner.config.schema import Config
 from runner.data.scaling import Scaling
 from runner.data.table import Array
@@ -71,7 +71,7 @@ class Outcome:
         metrics = {
             name: self._as_in_history(values[row])
             for name, values in self.history.items()
-            if name.startswith(("train_", "val_", "test_", "gap"))
+            if name.startswith(METRIC_PREFIXES)
         }
         more_metrics, confusion = self._scores() if self.status == "finished" else ({}, None)
         return Result(

@@ -24,7 +24,7 @@ from runner.store.plan import Job
 from runner.training.build import build_network
 from runner.training.custom import FunctionLoss, Module
 from runner.training.loop import Recipe
-from runner.training.losses import L1, LOSSES, Loss, OnProbabilities
+from runner.training.losses import L1, LOSSES, Loss, built_in_loss
 from runner.training.networks import Linear
 from runner.training.optimizers import RULES, Method
 from runner.training.problem import Problem, Split
@@ -178,8 +178,7 @@ def _loss(config: LossConfig, scaling: Scaling, logistic: bool) -> Loss:
         return FunctionLoss(function, scaling.y_shift, scaling.y_scale)
     if config.name not in LOSSES:
         raise UserError(f"Unknown loss '{config.name}'. {suggest(config.name, LOSSES)}")
-    loss = LOSSES[config.name](config, scaling.y_scale)
-    return OnProbabilities(loss) if logistic and loss.power else loss
+    return built_in_loss(config, scaling.y_scale, logistic)
 
 
 @torch.no_grad()

@@ -95,21 +95,15 @@ class Stack:
         Checkpoint(self.names, self.state, self._history()).write(self.folder)
 
     @np.errstate(all="ignore")  # diverged runs are full of infinities
-    def write_runs(self, retry_auto: bool = False) -> list[tuple[Job, float]]:
-        """Write the runs as they stand. With `retry_auto`, those whose chosen rate diverged are
-        returned instead, each with that rate."""
+    def write_runs(self) -> list[tuple[Job, float]]:
+        """Write the runs as they stand, but return any whose `auto` rate diverged, with it."""
         states, retries = self.state.split(), []
         while self.unwritten:
             k = self.unwritten[0]
             job, config, folder = self.jobs[k], self.configs[k], self.folder / self.names[k]
             outcome = Outcome(self.setup, config, states[k], self._history_of(k))
             lr = states[k]["lr"]
-            if (
-                retry_auto
-                and config.optimizer.lr == "auto"
-                and outcome.stop == Stop.DIVERGED
-                and lr > 1e-30
-            ):
+            if config.optimizer.lr == "auto" and outcome.stop == Stop.DIVERGED and lr > 1e-30:
                 retries.append((job, lr))
             else:
                 self._publish(k, outcome.history)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from runner.analysis.result import Result
+from runner.analysis.result import SPLIT_PREFIXES, Result
 from runner.analysis.verdict import Entry, Setting, Verdict, judge, show
 from runner.errors import UserError
 from runner.store import events, files, history, runs
@@ -87,7 +87,7 @@ def _mean_curves(folder: Path, setting: Setting) -> history.History:
     epochs = reduce(np.intersect1d, (rows["epoch"] for rows in repeats))
     curves = {"epoch": epochs}
     for name in repeats[0]:
-        if name.startswith(("train_", "val_", "test_")) and all(name in rows for rows in repeats):
+        if name.startswith(SPLIT_PREFIXES) and all(name in rows for rows in repeats):
             values = np.array([rows[name][rows["epoch"].searchsorted(epochs)] for rows in repeats])
             curves[f"mean/{events.tag(name)}"] = values.mean(0)
             curves[f"spread/{events.tag(name)}"] = values.std(0, ddof=1)

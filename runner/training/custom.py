@@ -65,15 +65,18 @@ class Module(Network):
             return torch.cat([self._alone(run, x, training=False) for run in theta])
 
     def gradient(self, theta: Tensor, x: Tensor, y: Tensor, loss: Loss, scale: float) -> Tensor:
-        sources = self.learned
+        def back(z: Tensor, sources: list[Tensor]) -> tuple[Tensor, ...]:
+            slope = loss.slope(z.detach().clone(), y).mul_(scale * loss.gain)
+            return torch.autograd.grad(z, sources, slope, materialize_grads=True)
+
         if len(theta) > 1:
-            sources = [theta.detach().requires_grad_()]
+            leaf = theta.detach().requires_grad_()
+            with torch.enable_grad():
+                z = self.forward(leaf, x)
+            return back(z, [leaf])[0][:, : self.trainable]
         with EXCLUSIVE, torch.enable_grad():
-            z = self.forward(sources[0], x) if len(theta) > 1 else self._alone(theta[0], x, True)
-        slope = loss.slope(z.detach().clone(), y).mul_(scale * loss.gain)
-        slopes = torch.autograd.grad(z, sources, slope, materialize_grads=True)
-        if len(theta) > 1:
-            return slopes[0][:, : self.trainable]
+            z = self._alone(theta[0], x, training=True)
+        slopes = back(z, self.learned)
         if self.size > self.trainable:  # keep what the call changed, such as running statistics
             kept = list(_tensors(self.module).values())[len(self.learned) :]
             theta[0, self.trainable :] = torch.cat([t.flatten().to(theta.dtype) for t in kept])

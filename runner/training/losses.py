@@ -117,3 +117,9 @@ LOSSES: dict[str, Callable[[LossConfig, float], Loss]] = {
     "bce": lambda config, y_scale: BinaryCrossEntropy(),
     "cross_entropy": lambda config, y_scale: CrossEntropy(),
 }
+
+
+def built_in_loss(config: LossConfig, y_scale: float, logistic: bool) -> Loss:
+    """Under a logistic model, a regression loss is taken after the sigmoid or softmax."""
+    loss = LOSSES[config.name](config, y_scale)
+    return OnProbabilities(loss) if logistic and loss.power else loss
