@@ -10,7 +10,7 @@ import runner
 from benchmarks import lightning_way
 from benchmarks.timing import RUNNER, header, process, row, times
 from benchmarks.training_alone import prepared
-from runner.launch import start
+from runner.execution import start
 
 CASES = [
     "task=linear",

@@ -132,7 +132,7 @@ def features():
 
 def checkpoints():
     """Timed inside the process: a difference between two processes would drown in noise."""
-    from runner.launch.stack import Stack  # imports torch, which would swell the others' memory
+    from runner.execution.stack import Stack  # imports torch, which would swell the others' memory
 
     header("Checkpoints", "Work", "Time", "Checkpoints", "Their share")
     cases = {

@@ -11,10 +11,10 @@ from torch import nn
 from benchmarks.timing import call, header, listed, row, secs, times
 from runner.config.compose import Composer
 from runner.data.load import Loader
-from runner.launch import grouping, start
-from runner.launch.request import Request
-from runner.launch.setup import Setups, recipe_of
-from runner.launch.workers import Work, in_process
+from runner.execution import grouping, start
+from runner.execution.request import Request
+from runner.execution.setup import Setups, recipe_of
+from runner.execution.workers import Work, in_process
 from runner.training.loop import is_done
 
 MLP = (

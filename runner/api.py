@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from runner import results
+from runner.commands import given_data
+from runner.commands.launch import launch
 from runner.config.compose import Composer
 from runner.config.overrides import quoted
 from runner.data.load import GIVEN_DATA
 from runner.errors import UserError
-from runner.launch.launch import launch
-from runner.launch.request import Request
+from runner.execution.request import Request
 from runner.results import RunResult, SweepResult
 
 
@@ -39,7 +40,7 @@ def load(folder: str | os.PathLike[str]) -> RunResult | SweepResult:
 
 def resume(folder: str | os.PathLike[str], *overrides: str) -> RunResult | SweepResult:
     """Finish a stored run or sweep, or extend it with `"train.epochs=N"`."""
-    from runner.launch import resume as resuming  # imports torch
+    from runner.commands import resume as resuming  # imports torch
 
     resuming.resume(Path(folder), overrides)
     return load(folder)
@@ -56,25 +57,8 @@ def _launch(
     with tempfile.TemporaryDirectory() as scratch:
         given = None if data is None else Path(scratch)
         if given:
-            arguments = [*_store(data, given / GIVEN_DATA), *arguments]
+            arguments = [*given_data.store(data, given / GIVEN_DATA), *arguments]
         request = Request.read(Composer(), arguments, multirun)
         if request.sweep and not multirun:
             raise UserError("That experiment is a sweep. Call runner.sweep instead of runner.run.")
         return load(launch(request, given=given).folder)
-
-
-def _store(data: Any, path: Path) -> list[str]:
-    """Save the data, so that the run can be resumed. Returns the overrides that read it."""
-    import pyarrow.parquet
-
-    from runner.data import frames
-
-    overrides = ["task=table", "dataset=table", f"dataset.path={GIVEN_DATA}"]
-    if isinstance(data, tuple) and len(data) == 2:
-        table, features = frames.with_target(*data)
-        overrides.append(f"dataset.target={table.column_names[-1]}")
-        overrides += [f"dataset.features=[{','.join(features)}]"] if features else []
-    else:
-        table = frames.to_arrow(data)
-    pyarrow.parquet.write_table(table, path, use_dictionary=False)
-    return overrides

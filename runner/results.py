@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 from runner.analysis.result import Result
 from runner.analysis.verdict import Verdict
-from runner.config.checks import checked
 from runner.display import terminal
 from runner.display.text import plain
 from runner.errors import UserError
-from runner.store import files, history, runs, sweeps
-from runner.store.plan import Job, Plan, locate
+from runner.keys import checked
+from runner.store import files, history, run_files, sweeps
+from runner.store.plan import Plan, PlannedRun, locate
 
 if TYPE_CHECKING:
-    from runner.launch.predict import Predictions
+    from runner.execution.predictions import Predictions
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -23,17 +23,17 @@ class RunResult(Result):
     """The fields of result.json, and the folder. Printing it gives the terminal's summary."""
 
     folder: Path
-    _job: Job
+    _run: PlannedRun
     _plan: Plan
 
     @property
     def config(self) -> dict[str, Any]:
-        return self._job.tree
+        return self._run.tree
 
     @property
     def values(self) -> dict[str, Any]:
         """In a sweep, this run's value of each swept key."""
-        return self._job.values
+        return self._run.values
 
     @cached_property
     def history(self) -> history.History:
@@ -45,8 +45,8 @@ class RunResult(Result):
 
         For a file, `header`, `decimal`, `encoding` and `sheet` act as those keys of a dataset do.
         """
-        from runner.data.files import Dialect  # these import torch and the table libraries
-        from runner.launch.predict import predict
+        from runner.execution.predictions import predict
+        from runner.tables.files import Dialect  # these import torch and the table libraries
 
         return predict(self.folder, data, Dialect(**checked(Dialect, dialect, "dataset.")))
 
@@ -55,7 +55,7 @@ class RunResult(Result):
         return f"RunResult({state}, score={self.score():.6g}, folder={self.folder})"
 
     def __str__(self) -> str:
-        return plain("\n".join(terminal.run_summary(self.folder, self._job, self._plan)))
+        return plain("\n".join(terminal.run_summary(self.folder, self._run, self._plan)))
 
 
 @dataclass(frozen=True)
@@ -77,16 +77,16 @@ class SweepResult:
     @cached_property
     def runs(self) -> list[RunResult]:
         """Best first."""
-        jobs = {job.name: job for job in self._plan.jobs}
+        runs = {run.name: run for run in self._plan.runs}
         return [
-            _run(self.folder / run.name, jobs[run.name], self._plan) for run in self._verdict.runs
+            _run(self.folder / run.name, runs[run.name], self._plan) for run in self._verdict.runs
         ]
 
     @property
     def best(self) -> RunResult:
         name = sweeps.best_run(self.folder, self._verdict).name
         return _run(
-            self.folder / name, next(j for j in self._plan.jobs if j.name == name), self._plan
+            self.folder / name, next(j for j in self._plan.runs if j.name == name), self._plan
         )
 
     def predict(self, data: Any, **dialect: Any) -> "Predictions":
@@ -98,12 +98,12 @@ class SweepResult:
 
 
 def load(folder: Path) -> RunResult | SweepResult:
-    _, plan, job = locate(folder)
-    return _run(folder, job, plan) if job else SweepResult(folder, plan)
+    _, plan, run = locate(folder)
+    return _run(folder, run, plan) if run else SweepResult(folder, plan)
 
 
-def _run(folder: Path, job: Job, plan: Plan) -> RunResult:
-    result = runs.read_result(folder)
+def _run(folder: Path, run: PlannedRun, plan: Plan) -> RunResult:
+    result = run_files.read_result(folder)
     if result is None:
         raise UserError(f"{folder} has no result yet. Finish it: python -m runner resume {folder}")
-    return RunResult(**vars(result), folder=folder, _job=job, _plan=plan)
+    return RunResult(**vars(result), folder=folder, _run=run, _plan=plan)

@@ -17,9 +17,9 @@ import runner
 from runner import usercode
 from runner.config.compose import Composer
 from runner.data.load import Loader
-from runner.launch import grouping, phases
-from runner.launch.request import Request
-from runner.launch.setup import Setups
+from runner.execution import grouping, phases
+from runner.execution.request import Request
+from runner.execution.setup import Setups
 from runner.store.plan import Plan
 
 ROOT = Path(__file__).parents[1]
@@ -33,21 +33,21 @@ def composer():
     return Composer()
 
 
-def jobs_of(*overrides):
+def planned(*overrides):
     return Request.read(composer(), overrides, multirun=True).grid()
 
 
 def train_all(*overrides):
     """The runs of a sweep, in the order given, without the time that pictures take."""
     folder = Path(f"trained{next(_numbers)}").absolute()
-    plan = Plan(str(Path.cwd()), True, list(overrides), jobs=jobs_of(*overrides))
+    plan = Plan(str(Path.cwd()), True, list(overrides), runs=planned(*overrides))
     usercode.search_in(Path.cwd())
     setups = Setups(Loader(Path.cwd()))
-    stacks = grouping.partition(plan.jobs, setups)
+    stacks = grouping.partition(plan.runs, setups)
     folder.mkdir()
     plan.write(folder)
     with phases.workers_at(None, plan.origin) as workers:
-        phases.train(folder, plan, stacks, {job.name for job in plan.jobs}, setups, workers)
+        phases.train(folder, plan, stacks, {job.name for job in plan.runs}, setups, workers)
     return sorted(runner.load(folder).runs, key=lambda run: run.folder.name)
 
 
@@ -58,7 +58,7 @@ def train(*overrides):
 
 
 def data_of(*overrides):
-    return Loader(Path.cwd()).load(jobs_of(*overrides)[0].config)
+    return Loader(Path.cwd()).load(planned(*overrides)[0].config)
 
 
 def weights(run):

@@ -7,7 +7,7 @@ import numpy as np
 from runner.analysis.landscape import Spectra, Spectrum
 from runner.analysis.optimum import Solution
 from runner.config.schema import Config
-from runner.data.table import Array
+from runner.tables.table import Array
 from runner.training.losses import L1, Loss
 from runner.training.state import Stop
 

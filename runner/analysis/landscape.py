@@ -8,7 +8,7 @@ import torch
 
 from runner.analysis.optimum import TOO_LARGE, Solution, solve
 from runner.data.scaling import RANK_TOLERANCE, is_cheap_to_factor, triangle
-from runner.data.table import Array
+from runner.tables.table import Array
 from runner.training.losses import Loss
 from runner.training.problem import Batch
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from runner.data.table import Array
+from runner.tables.table import Array
 from runner.training.losses import L1, BinaryCrossEntropy, CrossEntropy, Huber, Loss, Squared
 from runner.training.problem import Batch
 

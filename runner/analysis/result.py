@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self
 
+from runner.parts.metrics import Scale
+
 Status = Literal["finished", "diverged", "failed", "interrupted"]
 Weight = float | list[float]  # one value for each class under a softmax
 
@@ -30,6 +32,9 @@ class Result:
     confusion: list[list[int]] | None = None  # actual by predicted, on the last of the splits
     rows: dict[str, int] = field(default_factory=dict)
     incomplete: int = 0  # the dropped rows that had a missing value
+    rows_checksum: int | None = None  # of the targets on which it is ranked
+    rank_by: str = "loss"
+    scales: dict[str, Scale] = field(default_factory=dict)  # of each metric, the loss included
     optimum: dict[str, Any] | None = None
     max_stable_lr: float | None = None
     diagnosis: str | None = None
@@ -57,10 +62,11 @@ class Result:
         content: dict[str, Any] = {}
         for name in (f.name for f in fields(Result)):
             content |= self.metrics if name == "metrics" else {name: getattr(self, name)}
-        return content
+        return content | {"scales": {name: vars(scale) for name, scale in self.scales.items()}}
 
     @classmethod
     def from_json(cls, content: dict[str, Any], **more: Any) -> Self:
         known = {f.name: content[f.name] for f in fields(Result) if f.name in content}
         metrics = {key: value for key, value in content.items() if key.startswith(METRIC_PREFIXES)}
+        known["scales"] = {name: Scale(**each) for name, each in known.get("scales", {}).items()}
         return cls(**known, metrics=metrics, **more)

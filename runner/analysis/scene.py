@@ -6,7 +6,7 @@ import numpy as np
 
 from runner.config.schema import TrainConfig
 from runner.data.prepared import Data
-from runner.data.table import Array
+from runner.tables.table import Array
 
 _MOST_POINTS = {"train": 1000, "val": 300, "test": 300}
 _GRID_STEPS = {1: 200, 2: 40}  # by number of inputs

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from runner.data.table import Array
+from runner.tables.table import Array
 
 
 def probabilities(z: Array) -> Array:

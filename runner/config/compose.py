@@ -87,11 +87,11 @@ class Composer:
             raise UserError(self._explain(error, overrides)) from error
 
     def master(self, overrides: Sequence[Override]) -> DictConfig:
-        """Like `compose`, but shared with the jobs that differ from it only in plain values."""
+        """Like `compose`, but shared with the runs that differ from it only in plain values."""
         return self._base(overrides).config
 
     def tree(self, overrides: Sequence[Override]) -> dict[str, Any]:
-        """The resolved config of one job, as nested dicts."""
+        """The resolved config of one run, as nested dicts."""
         base = self._base(overrides)
         changes = [new for new, old in zip(overrides, base.overrides, strict=True) if new != old]
         if any(base.depends_on(change.key) for change in changes):
@@ -147,7 +147,7 @@ class Composer:
 
 
 def resolve(config: DictConfig) -> dict[str, Any]:
-    """The job's part of a composed config, with interpolations filled in."""
+    """The run's part of a composed config, with interpolations filled in."""
     with resolving(config):
         tree = _task_part(config, resolve=True)
     for group in _NAMED_GROUPS:

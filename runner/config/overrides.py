@@ -61,7 +61,7 @@ def parse(arguments: Iterable[str], loader: ConfigLoader) -> list[Axis]:
     return list(axes.values())
 
 
-def count_jobs(axes: Sequence[Axis]) -> int:
+def count_runs(axes: Sequence[Axis]) -> int:
     count = math.prod(len(axis.choices) for axis in axes)
     limits.RUNS.check(count, _FEWER)
     return count

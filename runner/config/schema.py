@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 from runner import limits
-from runner.config.checks import (
+from runner.errors import UserError, suggest
+from runner.keys import (
     Count,
     Counts,
     Fraction,
@@ -20,7 +21,6 @@ from runner.config.checks import (
     checked,
     keys_of,
 )
-from runner.errors import UserError, suggest
 
 Section = TypeVar("Section")
 

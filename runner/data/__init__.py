@@ -1,1 +1,1 @@
-"""Datasets as NumPy arrays: generated or read, then split, encoded and scaled."""
+"""From a table to rows that are split, filled, encoded and scaled."""

@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 
 from runner import limits
-from runner.config.checks import checked, keys_of
 from runner.config.schema import Config, DatasetConfig, ModelConfig
-from runner.data.generated import GENERATORS
 from runner.data.prepared import Data, assemble
-from runner.data.table import Table
 from runner.errors import UserError, suggest
+from runner.keys import checked, keys_of
+from runner.parts.datasets import GENERATORS
+from runner.tables.table import Table
 
 GIVEN_DATA = "given-data.parquet"  # a data frame or arrays from Python, kept with the results
 
@@ -48,7 +48,7 @@ class Loader:
         return self._table[1]
 
     def _users_rows(self, dataset: DatasetConfig) -> Table:
-        from runner.data import selection  # imports the table libraries
+        from runner.tables import selection  # imports the table libraries
 
         if dataset.target:
             return selection.from_function(dataset)

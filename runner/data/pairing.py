@@ -7,8 +7,8 @@ import numpy as np
 
 from runner import limits
 from runner.config.schema import LossConfig, ModelConfig
-from runner.data.table import Array, Column, Label, as_label
 from runner.errors import UserError, listing
+from runner.tables.table import Array, Column, Label, as_label
 
 _CLASS_LOSSES = ("bce", "cross_entropy")
 

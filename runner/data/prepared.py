@@ -9,10 +9,11 @@ import numpy as np
 
 from runner import limits
 from runner.config.schema import Config, DatasetConfig
+from runner.data.encoding import Feature, Schema
 from runner.data.pairing import Pairing, pair
 from runner.data.splits import Rows, split
-from runner.data.table import Array, Column, Feature, Schema, Table
 from runner.errors import UserError, counted, listing
+from runner.tables.table import Array, Column, Table
 
 
 @dataclass(frozen=True)

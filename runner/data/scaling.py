@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from runner.data.table import Array
+from runner.tables.table import Array
 
 RANK_TOLERANCE = 1e-10  # directions this much weaker than the strongest count as collinear
 _BLOCK_ROWS = 4096

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runner.config.schema import DatasetConfig
-from runner.data.table import Array
 from runner.errors import UserError
+from runner.tables.table import Array
 
 Rows = NDArray[np.intp]
 

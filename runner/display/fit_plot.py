@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from runner.analysis.scores import probabilities
-from runner.data.table import Array
 from runner.display import style
 from runner.errors import counted
 from runner.store.model import StoredModel
+from runner.tables.table import Array
 
 Show = Callable[[Array], list[Artist]]  # adds the model's outputs to a picture of the data
 

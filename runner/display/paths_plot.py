@@ -8,11 +8,11 @@ import torch
 
 from runner.analysis.verdict import Entry, Ranking, describe
 from runner.config.schema import Config
-from runner.data.table import Array
 from runner.display import style
 from runner.display.sweep_plot import evenly
 from runner.store import history
 from runner.store.model import StoredModel
+from runner.tables.table import Array
 from runner.training.losses import LOSSES, built_in_loss
 
 _STEPS = 60

@@ -13,8 +13,8 @@ from runner.analysis.verdict import Ranking, Verdict, explain, show
 from runner.config.schema import Config
 from runner.display.text import amended, command, short, table
 from runner.errors import counted
-from runner.store import history, runs
-from runner.store.plan import Job, Plan
+from runner.store import history, run_files
+from runner.store.plan import Plan, PlannedRun
 
 _MOST_ROWS = 20
 _SCORES = {"loss": "loss", "accuracy": "accuracy", "auc": "AUC", "r2": "R²", "rmse": "RMSE"}
@@ -35,18 +35,18 @@ def progress_bar(total: int) -> Iterator[Callable[[float], None]]:
         yield bar.update
 
 
-def run_summary(folder: Path, job: Job, plan: Plan) -> list[str]:
-    result = runs.read_result(folder)
+def run_summary(folder: Path, run: PlannedRun, plan: Plan) -> list[str]:
+    result = run_files.read_result(folder)
     assert result is not None
     if result.status == "failed":
         return [f"The run failed: {result.error}", f"Traceback: {short(folder / 'error.txt')}"]
     sections = [
-        [recipe(job.config, result), _rows(result), *result.notes, *_fold(job.config)],
+        [recipe(run.config, result), _rows(result), *result.notes, *_fold(run.config)],
         _history(history.read(folder)),
         _scores(result) if result.status == "finished" else [],
         _confusion(result),
         _parameters(result) if result.status == "finished" else [],
-        diagnosis(result, job, plan),
+        diagnosis(result, run, plan),
         _where(folder),
     ]
     return [line for section in sections if section for line in ("", *section)][1:]
@@ -58,7 +58,7 @@ def sweep_summary(folder: Path, plan: Plan, verdict: Verdict) -> list[str]:
         for status in ("finished", "diverged", "failed", "interrupted")
         if verdict.count(status)
     ]
-    lines = [f"{counted(len(plan.jobs), 'run')}: {', '.join(outcomes)}."]
+    lines = [f"{counted(len(plan.runs), 'run')}: {', '.join(outcomes)}."]
     if verdict.unfinished:
         lines.append(f"{verdict.unfinished:,} are unfinished: {command('resume', short(folder))}")
     for ranking in verdict.rankings[:_MOST_ROWS]:
@@ -95,14 +95,14 @@ def recipe(config: Config, result: Result) -> str:
     return f"Task {config.task}: {', '.join(parts)}"
 
 
-def diagnosis(result: Result, job: Job, plan: Plan) -> list[str]:
+def diagnosis(result: Result, run: PlannedRun, plan: Plan) -> list[str]:
     first, *rest = result.explanation or ["It has not finished."]
     lines = [
         f"{(result.diagnosis or result.status).replace('_', ' ').capitalize()}. {first}",
         *rest,
     ]
     if result.advice:
-        lines.append(f"Try: {command(*plan.flags, *amended(job.overrides, result.advice))}")
+        lines.append(f"Try: {command(*plan.flags, *amended(run.overrides, result.advice))}")
     return lines
 
 
@@ -113,9 +113,12 @@ def conclusion(folder: Path, plan: Plan, ranking: Ranking) -> list[str]:
         lines.append(f"Try: {command(*plan.flags, '-m', *amended(plan.arguments, ranking.wider))}")
     if ranking.best:
         name = ranking.best.runs[0].name
-        job, result = next(j for j in plan.jobs if j.name == name), runs.read_result(folder / name)
+        run, result = (
+            next(j for j in plan.runs if j.name == name),
+            run_files.read_result(folder / name),
+        )
         assert result is not None
-        first, *rest = diagnosis(result, job, plan)
+        first, *rest = diagnosis(result, run, plan)
         lines += [
             f"The best run, {name}: {first}",
             *(f"  {line}" for line in (*rest, *result.notes)),

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from runner.data.table import Array
 from runner.store import files
+from runner.tables.table import Array
 
 History = dict[str, Array]  # by column; the first is `epoch`
 

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from runner.analysis.scene import Scene
 from runner.config.schema import ModelConfig
+from runner.data.encoding import Schema
 from runner.data.scaling import Scaling
-from runner.data.table import Array, Feature, Schema
 from runner.store import files
+from runner.tables.table import Array
 
 NAME = "model.pt"
 _MODEL_KEYS = ("name", "hidden", "activation", "target", "options")
@@ -36,7 +37,7 @@ class StoredModel:
         content = {
             "state_dict": self.state_dict,
             "model": {key: getattr(self.model, key) for key in _MODEL_KEYS},
-            "schema": vars(self.schema) | {"features": [vars(f) for f in self.schema.features]},
+            "schema": self.schema.to_plain(),
             "scaling": {
                 key: np.asarray(scaling[key]).tolist() for key in scaling if key != "whitener"
             },
@@ -55,7 +56,7 @@ class StoredModel:
             return cls(
                 ModelConfig(**content["model"]),
                 content["state_dict"],
-                Schema(**schema | {"features": [Feature(**f) for f in schema["features"]]}),
+                Schema.from_plain(schema),
                 Scaling(**scaling | {key: np.array(scaling[key]) for key in ("shift", "scale")}),
                 content["origin"],
                 Scene(**scene | {"points": scene["points"].numpy()}),

@@ -9,8 +9,8 @@ import numpy as np
 from runner.analysis.result import SPLIT_PREFIXES, Result
 from runner.analysis.verdict import Entry, Setting, Verdict, judge, show
 from runner.errors import UserError
-from runner.store import events, files, history, runs
-from runner.store.plan import Plan, job_name
+from runner.store import events, files, history, run_files
+from runner.store.plan import Plan, run_name
 
 _RANKED = (
     "status",
@@ -30,13 +30,13 @@ _RANKED = (
 def read_verdict(folder: Path, plan: Plan) -> Verdict:
     """Of the runs that have a result so far."""
     entries = []
-    for job in plan.jobs:
-        if result := runs.read_result(folder / job.name):
+    for run in plan.runs:
+        if result := run_files.read_result(folder / run.name):
             brief = Result(**{name: getattr(result, name) for name in _RANKED})
-            entries.append(Entry.of(job.name, job.values, brief, job.config))
+            entries.append(Entry.of(run.name, run.values, brief, run.config))
     if not entries:
         raise UserError(f"{folder} has no results yet. Finish it: python -m runner resume {folder}")
-    return judge(entries, len(plan.jobs))
+    return judge(entries, len(plan.runs))
 
 
 def best_run(folder: Path, verdict: Verdict) -> Path:
@@ -72,7 +72,7 @@ def write(folder: Path, verdict: Verdict) -> None:
     settings = [s for ranking in verdict.rankings for s in ranking.settings if len(s.scores) > 1]
     for number, setting in enumerate(settings):
         labels = {key: show(value) for key, value in setting.values.items()}
-        target = folder / "means" / job_name(number, len(settings), labels)
+        target = folder / "means" / run_name(number, len(settings), labels)
         target.mkdir(parents=True)
         events.start(target, _mean_curves(folder, setting))
 

@@ -3,11 +3,11 @@ import random
 from pathlib import Path
 
 import pytest
-from support import TASKS, jobs_of, train
+from support import TASKS, planned, train
 
 from runner.config import overrides
 from runner.config.compose import Composer, resolve
-from runner.launch.request import Request
+from runner.execution.request import Request
 
 SWEEPS = [
     "task=linear,blobs",
@@ -38,7 +38,7 @@ def test_patched_configs_equal_hydras_own(seed):
 
 
 def test_interpolations_see_swept_values():
-    jobs = jobs_of("+base=0.1,0.2", "optimizer.lr=${base}", "seed=1,2", "dataset.seed=${seed}")
+    jobs = planned("+base=0.1,0.2", "optimizer.lr=${base}", "seed=1,2", "dataset.seed=${seed}")
     found = [(job.config.optimizer.lr, job.config.dataset.seed) for job in jobs]
     assert found == [(0.1, 1), (0.1, 2), (0.2, 1), (0.2, 2)]
 
@@ -54,7 +54,7 @@ def test_plain_values_need_one_composition(monkeypatch):
 
 def test_a_swapped_group_means_what_it_says():
     def config(*given):
-        return jobs_of(*given)[0].config
+        return planned(*given)[0].config
 
     assert config("task=blobs").optimizer.momentum == 0.8
     plain = config("task=blobs", "optimizer=sgd").optimizer
@@ -72,7 +72,7 @@ def test_any_group_swaps_on_any_task(task, swap):
 
 
 def test_logspace_is_exact():
-    assert [job.config.optimizer.lr for job in jobs_of("optimizer.lr=logspace(1e-4,1,5)")] == [
+    assert [job.config.optimizer.lr for job in planned("optimizer.lr=logspace(1e-4,1,5)")] == [
         1e-4,
         1e-3,
         0.01,

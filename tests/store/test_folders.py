@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from support import curve, jobs_of, read_events, train, train_all
+from support import curve, planned, read_events, train, train_all
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 import runner
@@ -81,7 +81,7 @@ def test_an_unwritable_place_is_explained(refused):
 
 def test_awkward_values_give_short_flat_distinct_names():
     long = "x" * 300
-    jobs = jobs_of(
+    jobs = planned(
         "task=table", f"dataset.path=a/b.csv,a/b.csv,{long}1,'../=..'", "dataset.features=[a,b],[c]"
     )
     names = [job.name for job in jobs]

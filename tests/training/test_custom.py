@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import data_of, jobs_of, state_dict, train, train_all, weights
+from support import data_of, planned, state_dict, train, train_all, weights
 
 from runner import usercode
 from runner.data.load import Loader
-from runner.launch import grouping
-from runner.launch.setup import Setups
+from runner.execution import grouping
+from runner.execution.setup import Setups
 
 SOURCE = """
 import torch
@@ -87,7 +87,7 @@ def test_output_shapes_and_stacking_do_not_change_the_answer(name):
     [("Flat", 1), ("Frozen", 1), ("Branching", 2), ("normed", 2), ("dropping", 2)],
 )
 def test_modules_stack_where_vmap_allows(name, stacks):
-    jobs = jobs_of(*BASE, f"model._target_=mine.{name}", "seed=1,2")
+    jobs = planned(*BASE, f"model._target_=mine.{name}", "seed=1,2")
     assert len(grouping.partition(jobs, Setups(Loader(Path.cwd())))) == stacks
 
 

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import jobs_of, state_dict, train, train_all
+from support import planned, state_dict, train, train_all
 
 from runner.data.load import Loader
-from runner.launch import grouping, start
-from runner.launch.setup import Setups, recipe_of
+from runner.execution import grouping, start
+from runner.execution.setup import Setups, recipe_of
 from runner.training.batches import Batches
 from runner.training.problem import Problem, Split
 
@@ -43,7 +43,7 @@ def test_a_run_equals_the_same_config_alone(seed):
     )
     assert any(run.status == "diverged" for run in runs)
     for run in rng.sample([run for run in runs if run.lr < 1], 3):
-        assert_same(run, train(*run._job.overrides), 1e-4)
+        assert_same(run, train(*run._run.overrides), 1e-4)
 
 
 def test_wide_stacks_on_threads_equal_lone_runs():
@@ -56,7 +56,7 @@ def test_wide_stacks_on_threads_equal_lone_runs():
     )
     runs = train_all(*overrides, "optimizer.lr=logspace(1e-3,0.1,40)")
     for run in runs[::13]:
-        assert_same(run, train(*run._job.overrides), 1e-4)
+        assert_same(run, train(*run._run.overrides), 1e-4)
 
 
 def test_the_same_config_gives_the_same_bits():
@@ -66,7 +66,7 @@ def test_the_same_config_gives_the_same_bits():
 
 
 def test_only_rate_momentum_decay_and_seed_share_a_stack():
-    jobs = jobs_of(
+    jobs = planned(
         "optimizer=sgd,momentum",
         "optimizer.lr=0.1,0.2",
         "optimizer.weight_decay=0,1",
@@ -108,7 +108,7 @@ def test_early_stopping_keeps_the_best_weights(log_every):
 @pytest.mark.parametrize("choice", ["model=linear optimizer=momentum", "model=mlp optimizer=adam"])
 def test_a_step_never_reads_a_value_back_from_its_device(choice):
     """The meta device holds no values, so reading one, as a sync with a GPU would, raises."""
-    configs = [job.config for job in jobs_of("task=multivariate", "seed=1,2", *choice.split())]
+    configs = [job.config for job in planned("task=multivariate", "seed=1,2", *choice.split())]
     setup = Setups(Loader(Path.cwd())).get(configs[0])
     x, y = setup.problem.train.x.to("meta"), setup.problem.train.y.to("meta")
     problem = Problem(**vars(setup.problem) | {"splits": {"train": Split(x, y, (x, y, 1.0))}})

@@ -1,0 +1,15 @@
+"""What the commands share: how they read arguments and print."""
+
+import argparse
+import sys
+
+from runner.display.text import plain
+
+
+def parser(name: str, description: str) -> argparse.ArgumentParser:
+    return argparse.ArgumentParser(f"python -m runner {name}", description=description)
+
+
+def remark(message: str) -> None:
+    """Goes to standard error, so that it stays out of piped output."""
+    print(plain(message), file=sys.stderr)

@@ -1,0 +1,81 @@
+"""The default command: trains a run or a sweep, or answers one of Hydra's flags."""
+
+import argparse
+import os
+import re
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from runner.display.text import help_text
+from runner.errors import UserError
+
+if TYPE_CHECKING:
+    from runner.config.compose import Composer
+
+SCRIPT = "sgd-runner"
+
+
+def main(argv: Sequence[str]) -> int:
+    from hydra._internal.utils import get_args_parser
+
+    from runner.config.compose import Composer
+
+    if "--version" in argv:
+        from importlib.metadata import version
+
+        print(f"{SCRIPT} {version(SCRIPT)}, Hydra {version('hydra-core')}")
+        return 0
+    parser = get_args_parser()
+    parser.prog, parser.usage = "python -m runner", "%(prog)s [-m] [key=value ...]  (see --help)"
+    args = parser.parse_intermixed_args(argv)
+    directories = [found for found in (args.config_dir, args.config_path) if found]
+    composer = Composer(directories, args.config_name or "config")
+    if args.help:
+        print(help_text(composer.options()), end="")
+        return 0
+    if args.hydra_help or args.cfg or args.info or args.shell_completion:
+        _inspect(composer, parser, args)
+        return 0
+    if args.resolve or args.experimental_rerun:
+        raise UserError(
+            "--resolve goes with --cfg job. To repeat a run, use --config-dir RUN/.hydra."
+        )
+
+    from runner.commands.launch import launch
+    from runner.execution.request import Request
+
+    given = {
+        "--config-dir": args.config_dir,
+        "--config-path": args.config_path,
+        "--config-name": args.config_name,
+    }
+    flags = [word for flag, value in given.items() if value for word in (flag, value)]
+    finished = launch(Request.read(composer, args.overrides, args.multirun), flags)
+
+    from runner.commands.finish import show
+
+    return show(finished)
+
+
+def _inspect(
+    composer: "Composer", parser: argparse.ArgumentParser, args: argparse.Namespace
+) -> None:
+    """Hydra's own flags that print something instead of training."""
+    from runner.config import overrides
+
+    hydra, name = composer.hydra, composer.name
+    sys.argv[0] = SCRIPT  # shells complete a command's name, which `python -m runner` is not
+    if args.shell_completion:
+        os.environ["COMP_LINE"] = re.sub(r"^.*?-m runner", SCRIPT, os.environ.get("COMP_LINE", ""))
+        hydra.shell_completion(name, args.overrides)
+        return
+    chosen = [axis.choices[0] for axis in overrides.parse(args.overrides, composer.loader)]
+    args.overrides = [override.text for override in chosen]
+    with composer.explaining(chosen):
+        if args.hydra_help:
+            hydra.hydra_help(name, parser, args)
+        elif args.cfg:
+            hydra.show_cfg(name, args.overrides, args.cfg, args.package, args.resolve)
+        else:
+            hydra.show_info(args.info, name, args.overrides)

@@ -1,0 +1,1 @@
+"""Takes planned runs to their results: stacking, restoring, scheduling and workers."""

@@ -1,0 +1,113 @@
+"""Trains stacks on a Dask cluster. Workers get tensors and return tensors, so they need no disk."""
+
+import ctypes
+import logging
+import os
+import platform
+import sys
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from runner.errors import UserError
+from runner.execution.workers import Slice, Work, Workers
+from runner.training.problem import Problem
+
+try:
+    import cloudpickle
+    import distributed
+except ImportError as error:
+    raise UserError(
+        'cluster.address needs Dask. Install it: pip install "dask[distributed]"'
+    ) from error
+
+_CONNECT_SECONDS = 4
+_SLICE_SECONDS = 2.0
+
+
+class Cluster:
+    def __init__(self, client: distributed.Client, origin: Path) -> None:
+        self.client, self.origin = client, origin
+        self.executor = client.get_executor(pure=False)
+        self._sent: dict[int, tuple[Problem, distributed.Future]] = {}
+
+    @property
+    def capacity(self) -> int:
+        """Twice the threads, so that no worker waits while its last result is being written."""
+        return 2 * max(1, self.client.scheduler_info()["total_threads"])
+
+    def submit(self, problem: Problem, work: Work) -> Future[Slice]:
+        if problem.users_code or work.recipe.method.torch_class:
+            _send_source_of_modules_in(self.origin)
+        # Sent as a task, not scattered: the scheduler can then redo it if its worker dies.
+        sent = self._sent.pop(id(problem), None)
+        if sent is None:
+            with warnings.catch_warnings(action="ignore"):  # that a table is large
+                packed = cloudpickle.dumps(problem)
+                sent = problem, self.client.submit(cloudpickle.loads, packed, pure=False)
+        self._sent[id(problem)] = sent
+        if len(self._sent) > self.capacity:
+            del self._sent[next(iter(self._sent))]
+        future: Future[Slice] = self.executor.submit(_train, sent[1], cloudpickle.dumps(work))
+        return future
+
+
+def _send_source_of_modules_in(origin: Path) -> None:
+    """A worker could not import the user's modules, so they are pickled whole."""
+    for name, module in list(sys.modules.items()):
+        top, file = name.partition(".")[0], getattr(module, "__dict__", {}).get("__file__")
+        if top != "runner" and str(file).startswith(os.path.join(origin, top)):
+            cloudpickle.register_pickle_by_value(module)
+
+
+def _train(problem: Problem, packed: bytes) -> Slice:
+    _keep_freed_memory()
+    work: Work = cloudpickle.loads(packed)
+    return work.train(problem, _SLICE_SECONDS, threads=1)  # Dask runs a task on each core
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Dask's nanny has glibc return freed memory at once, which makes steps three times as slow.
+
+    These are the thresholds that glibc reaches by itself when left alone.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        ctypes.CDLL(None).mallopt(trim_threshold, 64 << 20)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+
+
+@contextmanager
+def connect(address: str, origin: Path) -> Iterator[Workers]:
+    with ExitStack() as stack:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)  # idle threads would spin on cores that local workers need
+        target: Any = address
+        if address == "local":
+            local = distributed.LocalCluster(
+                n_workers=os.cpu_count(),
+                threads_per_worker=1,
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
+                memory_limit=0,
+                silence_logs=logging.CRITICAL,
+            )
+            target = stack.enter_context(local)
+        try:
+            client = distributed.Client(target, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise UserError(
+                f"No Dask scheduler answers at cluster.address={address}. "
+                "Start one with `dask scheduler` and give its tcp://HOST:PORT, or use local."
+            ) from error
+        stack.enter_context(client)
+        if not client.scheduler_info()["workers"]:
+            print(f"Waiting for a worker to join {address}.", file=sys.stderr)
+        yield Cluster(client, origin)

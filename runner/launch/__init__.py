@@ -1,1 +1,0 @@
-"""Takes a command through every other stage."""

@@ -1,0 +1,1 @@
+"""Reads files and frames. Every guess about spreadsheets is made here."""

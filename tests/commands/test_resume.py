@@ -1,0 +1,242 @@
+import errno
+import io
+import os
+import random
+import shutil
+import signal
+import sys
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from support import ROOT, curve, shell, spawn, state_dict, train_all, wait_for, write_table
+
+import runner
+from runner.execution.stack import Stack
+from runner.store import folders
+
+NET = """
+from torch import nn
+def net():
+    return nn.Sequential(nn.Linear(2, 8), nn.BatchNorm1d(8), nn.Dropout(), nn.Linear(8, 1))
+"""
+RECIPES = [
+    "task=multivariate optimizer=momentum scheduler=step scheduler.step_size=3 seed=1,2",
+    "task=blobs dataset=moons model=mlp optimizer=adam optimizer.lr=0.3,0.01 "
+    "train.patience=8 train.batch_size=50",
+    "task=multivariate dataset.rows=100 model=custom model._target_=mine.net",
+    "task=multivariate dataset.rows=100 optimizer=custom optimizer._target_=torch.optim.Adamax",
+]
+
+
+def assert_equal_runs(folder, expected_runs, exactly=True):
+    for expected in expected_runs:
+        run = runner.load(Path(folder, expected.folder.name))
+        assert (run.status, run.epochs, run.best_epoch) == (
+            expected.status,
+            expected.epochs,
+            expected.best_epoch,
+        )
+        assert list(run.history) == list(expected.history)
+        for name, values in expected.history.items():
+            assert run.history[name] == pytest.approx(
+                values, rel=0 if exactly else 1e-5, abs=0 if exactly else 1e-6
+            )
+        torch.testing.assert_close(
+            state_dict(run), state_dict(expected), rtol=0, atol=0 if exactly else 1e-6
+        )
+        assert curve(run.folder, "loss/train")[0] == expected.history["epoch"].tolist()
+
+
+def contents(folder):
+    return {
+        path: (path.read_bytes(), path.stat().st_mtime_ns)
+        for path in Path(folder).rglob("*")
+        if path.is_file()
+    }
+
+
+@pytest.fixture
+def short_slices(monkeypatch):
+    Path("mine.py").write_text(NET)
+    monkeypatch.setattr("runner.execution.workers._SLICE_SECONDS", 0)
+    monkeypatch.setattr("runner.training.cost.steps_per_chunk", lambda *_: 33)  # ends mid-epoch
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_an_interrupted_sweep_resumes_to_the_same_bits(cli, monkeypatch, short_slices, recipe):
+    overrides = *recipe.split(), "train.epochs=20"
+    expected = train_all(*overrides)
+
+    def interrupt(stack):
+        if stack.state.step > 60:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Stack, "save_if_due", interrupt)
+        status, _, err = cli("-m", *overrides, "hydra.sweep.dir=s")
+    assert status == 130 and "python -m runner resume s" in err
+    assert "interrupted" in {run.status for run in runner.load("s").runs}
+    Path("conf/loss").mkdir(parents=True)
+    Path("conf/loss/half_mse.yaml").write_text("name: l1")  # too late to matter
+    monkeypatch.chdir("conf")
+    assert cli("resume", "../s")[0] == 0
+    assert_equal_runs("../s", expected)
+    assert not Path("../s/checkpoints").exists()
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_an_extended_run_equals_an_unbroken_one(cli, short_slices, recipe):
+    overrides = *recipe.split(), "train.log_every=2"
+    folder = train_all(*overrides, "train.epochs=7")[0].folder.parent
+    assert cli("resume", folder, "train.epochs=20")[0] == 0
+    assert_equal_runs(folder, train_all(*overrides, "train.epochs=20"), exactly=False)
+
+
+def test_extending_keeps_the_chosen_rate_and_the_interval(cli):
+    run = runner.run("task=plane", "optimizer.lr=auto", "train.epochs=50")
+    assert cli("resume", run.folder, "train.epochs=2500")[0] == 0
+    longer = runner.load(run.folder)
+    assert (longer.lr, len(longer.history["epoch"])) == (run.lr, 2501)
+
+
+def test_a_complete_folder_is_left_alone_and_other_changes_are_refused(cli, refused):
+    runner.run("scheduler=cosine", "hydra.run.dir=r")
+    before = contents("r")
+    assert cli("resume", "r")[0] == cli("resume", "r", "train.epochs=100")[0] == 0
+    assert "optimizer.lr cannot change" in refused("resume", "r", "optimizer.lr=1")
+    assert "cosine" in refused("resume", "r", "train.epochs=200")
+    assert "below" in refused("resume", "r", "train.epochs=5")
+    assert "already holds results" in refused("hydra.run.dir=r")
+    assert contents("r") == before
+
+
+def test_a_folder_in_use_is_refused(refused):
+    folder = train_all()[0].folder.parent
+    with folders.locked(folder):
+        assert "in use" in refused("resume", folder, "train.epochs=200")
+
+
+def test_finished_runs_stay_untouched(cli):
+    done, lost = train_all("optimizer.lr=0.001,0.01")
+    before = contents(done.folder)
+    shutil.rmtree(lost.folder)
+    assert cli("resume", done.folder.parent)[0] == 0
+    assert contents(done.folder) == before and runner.load(lost.folder).metrics == lost.metrics
+
+
+def test_changed_data_is_refused(refused):
+    (run,) = train_all(
+        *write_table("t.csv", x=range(9), y=[0.5, *range(8)]), "train.epochs=2", "optimizer.lr=0.01"
+    )
+    write_table("t.csv", x=range(9), y=[0.6, *range(8)])
+    assert "t.csv has changed" in refused("resume", run.folder, "train.epochs=9")
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_usable(cli, monkeypatch, short_slices):
+    overrides, writes = ("task=multivariate", "seed=1,2", "train.epochs=4"), []
+    monkeypatch.setattr("runner.execution.stack.CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("runner.execution.stack._CHECKPOINT_SHARE", 1e9)
+
+    def write_bytes(path, content, real=Path.write_bytes):
+        writes.append(path)
+        real(path, content if len(writes) < 5 else content[:10])
+        if len(writes) >= 5:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", write_bytes)
+        status, _, err = cli("-m", *overrides, "hydra.sweep.dir=s")
+    assert status == 1 and "No space left" in err and "resume s" in err
+    assert len(list(Path("s/checkpoints").iterdir())) == 1
+    assert cli("resume", "s")[0] == 0
+    assert_equal_runs("s", train_all(*overrides))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends signals")
+def test_kills_and_signals_lose_nothing():
+    overrides = (
+        "-m",
+        "task=multivariate",
+        "optimizer.lr=logspace(1e-4,3,40)",
+        "train.batch_size=2,10,50",
+        "seed=1,2",
+    )
+    assert shell(*overrides, "hydra.sweep.dir=whole")[0] == 0
+    rng, command = random.Random(0), (*overrides, "hydra.sweep.dir=s")
+    for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT):
+        goal = len(list(Path("s").glob("*/result.json"))) + rng.randint(1, 20)
+        with spawn(
+            *command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+        ) as process:
+            wait_for(lambda goal=goal: len(list(Path("s").glob("*/result.json"))) >= goal)
+            time.sleep(rng.uniform(0, 0.005))
+            process.send_signal(number)
+            err = process.communicate()[1]
+        if number != signal.SIGKILL:
+            assert process.returncode == 130 and "resume s" in err
+        command = "resume", "s"
+    assert shell(*command)[0] == 0
+    assert Path("s/summary.csv").read_text() == Path("whole/summary.csv").read_text()
+
+
+@pytest.mark.parametrize("name", ["run", "sweep"])
+def test_format_1_still_opens(cli, name):
+    shutil.copytree(ROOT / "tests/fixtures/format1", "kept")
+    os.chdir("kept")
+    status, out, _ = cli("predict", name, "table.csv")
+    assert status == 0
+    pd.testing.assert_frame_equal(
+        pd.read_csv(io.StringIO(out)), pd.read_csv(f"{name}-predictions.csv"), atol=1e-5
+    )
+    assert cli("report", name)[0] == cli("resume", name, "train.epochs=12")[0] == 0
+    stored = runner.load(name)
+    assert {run.epochs for run in getattr(stored, "runs", [stored])} == {12}
+
+
+def test_a_failed_extension_keeps_the_finished_run(cli):
+    Path("mine.py").write_text(NET)
+    (run,) = train_all(*RECIPES[2].split(), "train.epochs=2")
+    Path("mine.py").write_text(NET.replace("8", "16"))
+    del sys.modules["mine"]
+    status, _, err = cli("resume", run.folder, "train.epochs=4")
+    assert status == 1 and "Restore its code" in err
+    assert runner.load(run.folder).metrics == run.metrics
+    Path("mine.py").write_text(NET)
+    del sys.modules["mine"]
+    assert runner.resume(run.folder).epochs == 4
+
+
+def test_a_sweep_over_epochs_cannot_be_extended(refused):
+    folder = train_all("train.epochs=2,3")[0].folder.parent
+    assert "compares" in refused("resume", folder, "train.epochs=9")
+
+
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [(("8", "16"), "Restore its code"), (("1000", "10"), "too many rows")],
+)
+def test_a_failed_extension_of_a_stack_keeps_its_finished_runs(cli, edit, words):
+    source = """
+from torch import nn
+class Net(nn.Sequential):
+    def __init__(self):
+        super().__init__(nn.Linear(2, 8), nn.Linear(8, 1))
+    def forward(self, x):
+        assert len(x) < 1000, "too many rows"
+        return super().forward(x)
+"""
+    Path("mine.py").write_text(source)
+    model = "model=custom", "model._target_=mine.Net"
+    runs = train_all(
+        "task=multivariate", "dataset.rows=30", *model, "dataset.test_rows=0", "seed=1,2"
+    )
+    before = [contents(run.folder) for run in runs]
+    Path("mine.py").write_text(source.replace(*edit))
+    del sys.modules["mine"]
+    status, _, err = cli("resume", runs[0].folder.parent, "train.epochs=30")
+    assert status == 1 and words in err
+    for run, kept in zip(runs, before, strict=True):
+        assert kept.items() <= contents(run.folder).items()

@@ -1,0 +1,76 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from support import read_csv, shell, train_all
+
+import runner
+
+
+@pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
+def test_other_launchers_leave_normal_folders(launcher):
+    sweep = "task=logistic", "optimizer.lr=logspace(0.01,0.1,2)"
+    status, _, err = shell("-m", *sweep, f"hydra/launcher={launcher}", "hydra.sweep.dir=s")
+    assert status == 0, err
+    assert len(read_csv("s/summary.csv")) == 2
+    for expected in train_all(*sweep):
+        assert runner.load(f"s/{expected.folder.name}").score() == pytest.approx(
+            expected.score(), rel=1e-4
+        )
+
+
+@pytest.mark.filterwarnings("ignore")  # Optuna's own deprecations
+def test_optunas_batches_stack_and_see_the_ranking_loss(monkeypatch):
+    from runner.execution.stack import Stack
+
+    sizes = []
+    monkeypatch.setattr(
+        Stack,
+        "absorb",
+        lambda self, *args, real=Stack.absorb: sizes.append(len(self.runs)) or real(self, *args),
+    )
+    sweep = runner.sweep(
+        *("task=plane", "train.epochs=50", "optimizer.lr=tag(log,interval(1e-7,1e-3))"),
+        *("hydra/sweeper=optuna", "hydra.sweeper.n_trials=12", "hydra.sweeper.n_jobs=6"),
+        "hydra.sweeper.sampler.seed=0",
+    )
+    found = yaml.safe_load((sweep.folder / "optimization_results.yaml").read_text())
+    assert (sizes, len(sweep.runs)) == ([6, 6], 12)
+    assert (found["best_value"], found["best_params"]) == (
+        sweep.best.score(),
+        sweep.verdict["best"],
+    )
+
+
+def test_hydras_job_settings_are_honoured():
+    Path("mine.py").write_text(
+        "import os, torch\ndef net():\n"
+        "    open(os.environ.get('NOTE', os.devnull), 'w').close()\n"
+        "    return torch.nn.Linear(1, 1)"
+    )
+    settings = (
+        "model=custom",
+        "model._target_=mine.net",
+        "hydra.job.chdir=true",
+        "+hydra.job.env_set.NOTE=note",
+    )
+    assert shell(*settings, "hydra.run.dir=r")[0] == 0
+    assert Path("r/note").exists() and runner.load("r").status == "finished"
+    runs = train_all("seed=5,6", "hydra.sweep.subdir=s${seed}-${hydra.job.num}")
+    assert [run.folder.name for run in runs] == ["s5-0", "s6-1"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs bash")
+def test_bash_completes_options():
+    script = (
+        'eval "$(sgd-runner -sc install=bash)"; COMP_LINE="sgd-runner task=p" COMP_CWORD=1; '
+        'hydra_bash_completion; echo "${COMPREPLY[@]}"'
+    )
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    done = subprocess.run(
+        ["bash", "-c", script], env={**os.environ, "PATH": path}, capture_output=True, text=True
+    )
+    assert done.stdout.split() == ["task=plane"]
