@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self
 
-from runner.parts.metrics import Scale
+from runner.parts.metrics import CLASS_SCALES, NUMBER_SCALES, Scale
 
-Status = Literal["finished", "diverged", "failed", "interrupted"]
+Status = Literal["finished", "diverged", "failed", "interrupted", "pruned"]
 Weight = float | list[float]  # one value for each class under a softmax
 
 SPLIT_PREFIXES = ("train_", "val_", "test_")
@@ -19,6 +19,7 @@ class Result:
     epochs: int = 0
     lr: float | None = None
     momentum: float | None = None
+    weight_decay: float | None = None
     model: str | None = None  # the model and loss, with `auto` decided
     loss: str | None = None
     metrics: dict[str, float | None] = field(default_factory=dict)  # null where not finite
@@ -41,6 +42,7 @@ class Result:
     explanation: list[str] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    alone_because: str | None = None  # why it could not share a stack
     error: str | None = None
 
     @property
@@ -52,10 +54,33 @@ class Result:
         """The rows furthest from training."""
         return "test" if self.rows.get("test") else self.ranking_split
 
-    def score(self, metric: str = "loss") -> float:
-        """A metric on the rows that rank runs. Infinite unless the run finished."""
-        value = self.metrics.get(f"{self.ranking_split}_{metric}")
-        return value if self.status == "finished" and value is not None else math.inf
+    def scale(self, metric: str | None = None) -> Scale:
+        """How to show and compare a metric, by default the one that ranks the run."""
+        metric = metric or self.rank_by
+        if metric in self.scales:
+            return self.scales[metric]
+        # Format 1 stored no scales, and had only the loss and these metrics.
+        built_in = CLASS_SCALES if self.classes else NUMBER_SCALES
+        return built_in.get(metric, Scale(metric, higher_is_better=False, unit=str(self.loss)))
+
+    def sign(self, metric: str | None = None) -> int:
+        """What turns a score into a cost, and back."""
+        return -1 if self.scale(metric).higher_is_better else 1
+
+    def last_score(self, metric: str | None = None) -> float | None:
+        """A metric on the rows that rank runs, however the run ended."""
+        return self.metrics.get(f"{self.ranking_split}_{metric or self.rank_by}")
+
+    def score(self, metric: str | None = None) -> float:
+        """A metric on the rows that rank runs. The worst infinity unless the run finished."""
+        return self.sign(metric) * self.cost(metric)
+
+    def cost(self, metric: str | None = None) -> float:
+        """The score, signed so that lower is better. Infinite unless the run finished."""
+        value = self.last_score(metric)
+        if self.status != "finished" or value is None or not math.isfinite(value):
+            return math.inf
+        return self.sign(metric) * value
 
     def to_json(self) -> dict[str, Any]:
         """With the metrics at the top level."""

@@ -11,6 +11,7 @@ import numpy as np
 from runner.analysis.result import SPLIT_PREFIXES, Result
 from runner.analysis.verdict import Ranking, Verdict, explain, show
 from runner.config.schema import Config
+from runner.display.recipe import recipe
 from runner.display.text import amended, command, short, table
 from runner.errors import counted
 from runner.store import history, run_files
@@ -72,27 +73,6 @@ def sweep_summary(folder: Path, plan: Plan, verdict: Verdict) -> list[str]:
         if run.result.error:
             lines.append(f"Failed: {run.name}: {run.result.error} (see its error.txt)")
     return [*lines, "", *_where(folder), f"Report:  {short(folder / 'report.html')}"]
-
-
-def recipe(config: Config, result: Result) -> str:
-    optimizer, train, model = config.optimizer, config.train, config.model
-    shape = f" {show(list(model.hidden))} {model.activation}" if model.name == "mlp" else ""
-    settings = [f"lr={show(result.lr)}" + " (auto)" * (optimizer.lr == "auto")]
-    settings += [f"momentum={show(result.momentum)}"] * bool(result.momentum)
-    settings += ["nesterov"] * optimizer.nesterov
-    settings += [f"weight_decay={show(optimizer.weight_decay)}"] * bool(optimizer.weight_decay)
-    parts = [
-        f"dataset {config.dataset.target or config.dataset.name}"
-        + " (standardized)" * config.dataset.standardize,
-        f"model {model.target or result.model}{shape}",
-        f"loss {config.loss.target or result.loss}" + " (sum)" * (config.loss.reduction == "sum"),
-        f"optimizer {optimizer.target or optimizer.name} {' '.join(settings)}",
-        *[f"{config.scheduler.name} schedule"] * (config.scheduler.name != "constant"),
-        f"{result.epochs:,} of " * (result.epochs != train.epochs) + counted(train.epochs, "epoch"),
-        f"batches of {train.batch_size:,}" if train.batch_size else "full batch",
-        f"seed {config.seed}",
-    ]
-    return f"Task {config.task}: {', '.join(parts)}"
 
 
 def diagnosis(result: Result, run: PlannedRun, plan: Plan) -> list[str]:
