@@ -14,7 +14,7 @@ from runner.config.overrides import quoted
 from runner.data.load import GIVEN_DATA
 from runner.errors import UserError
 from runner.execution.request import Request
-from runner.results import RunResult, SweepResult
+from runner.results import LoneModel, RunResult, SweepResult
 
 
 def run(*overrides: str, data: Any = None, target: str | None = None) -> RunResult:
@@ -33,17 +33,24 @@ def sweep(*overrides: str, data: Any = None, target: str | None = None) -> Sweep
     return result
 
 
-def load(folder: str | os.PathLike[str]) -> RunResult | SweepResult:
-    """Open a stored run or sweep."""
-    return results.load(Path(folder).absolute())
+def load(
+    folder: str | os.PathLike[str], *, trust: bool = False
+) -> RunResult | SweepResult | LoneModel:
+    """Open a stored run or sweep, or a model.pt by itself.
+
+    `trust=True` lets one from elsewhere run the code that it names, now and later.
+    """
+    return results.load(Path(folder).absolute(), trust)
 
 
-def resume(folder: str | os.PathLike[str], *overrides: str) -> RunResult | SweepResult:
+def resume(
+    folder: str | os.PathLike[str], *overrides: str, trust: bool = False
+) -> RunResult | SweepResult:
     """Finish a stored run or sweep, or extend it with `"train.epochs=N"`."""
     from runner.commands import resume as resuming  # imports torch
 
-    resuming.resume(Path(folder), overrides)
-    return load(folder)
+    resuming.resume(Path(folder), overrides, trust)
+    return results.of_folder(Path(folder).absolute())
 
 
 def _launch(
@@ -61,4 +68,4 @@ def _launch(
         request = Request.read(Composer(), arguments, multirun)
         if request.sweep and not multirun:
             raise UserError("That experiment is a sweep. Call runner.sweep instead of runner.run.")
-        return load(launch(request, given=given).folder)
+        return results.of_folder(launch(request, given=given).folder)

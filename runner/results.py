@@ -11,7 +11,7 @@ from runner.display import terminal
 from runner.display.text import plain
 from runner.errors import UserError
 from runner.keys import checked
-from runner.store import files, history, run_files, sweeps
+from runner.store import files, history, opening, run_files, sweeps
 from runner.store.plan import Plan, PlannedRun, locate
 
 if TYPE_CHECKING:
@@ -45,10 +45,7 @@ class RunResult(Result):
 
         For a file, `header`, `decimal`, `encoding` and `sheet` act as those keys of a dataset do.
         """
-        from runner.execution.predictions import predict
-        from runner.tables.files import Dialect  # these import torch and the table libraries
-
-        return predict(self.folder, data, Dialect(**checked(Dialect, dialect, "dataset.")))
+        return _predict(self.folder, data, dialect)
 
     def __repr__(self) -> str:
         state = self.diagnosis or self.status
@@ -97,9 +94,38 @@ class SweepResult:
         return plain("\n".join(terminal.sweep_summary(self.folder, self._plan, self._verdict)))
 
 
-def load(folder: Path) -> RunResult | SweepResult:
+@dataclass(frozen=True)
+class LoneModel:
+    """A model.pt without the rest of its run. It can only predict."""
+
+    path: Path
+
+    @property
+    def folder(self) -> Path:
+        return self.path if self.path.is_dir() else self.path.parent
+
+    def predict(self, data: Any, **dialect: Any) -> "Predictions":
+        return _predict(self.path, data, dialect)
+
+
+def load(folder: Path, trust: bool = False) -> RunResult | SweepResult | LoneModel:
+    if trust:
+        opening.approve(folder)
+    if opening.is_lone_model(folder):
+        return LoneModel(folder)
+    return of_folder(folder)
+
+
+def of_folder(folder: Path) -> RunResult | SweepResult:
     _, plan, run = locate(folder)
     return _run(folder, run, plan) if run else SweepResult(folder, plan)
+
+
+def _predict(path: Path, data: Any, dialect: dict[str, Any]) -> "Predictions":
+    from runner.execution.predictions import predict
+    from runner.tables.files import Dialect  # these import torch and the table libraries
+
+    return predict(path, data, Dialect(**checked(Dialect, dialect, "dataset.")))
 
 
 def _run(folder: Path, run: PlannedRun, plan: Plan) -> RunResult:

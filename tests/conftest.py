@@ -17,6 +17,20 @@ def empty_directory(tmp_path, monkeypatch):
         sys.modules.pop(path.stem, None)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def data_folder(tmp_path_factory):
+    """What tests trust stays out of the user's own data folder, in subprocesses too."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RUNNER_DATA_DIR", str(tmp_path_factory.mktemp("user-data")))
+        yield
+
+
+@pytest.fixture
+def change_user(monkeypatch, tmp_path_factory):
+    """After each call, the folders made so far count as coming from elsewhere."""
+    return lambda: monkeypatch.setenv("RUNNER_DATA_DIR", str(tmp_path_factory.mktemp("user-data")))
+
+
 @pytest.fixture
 def cli(capsys):
     """Runs a command line in this process. Gives its status, output and errors."""

@@ -13,7 +13,7 @@ from runner.display.text import amended
 from runner.errors import UserError
 from runner.execution import grouping, phases
 from runner.execution.setup import Setups
-from runner.store import folders, run_files
+from runner.store import folders, opening, run_files
 from runner.store.plan import Plan, PlannedRun, locate
 
 _EPOCHS, _CLUSTER = "train.epochs", "cluster.address"  # where it trains does not change a result
@@ -30,13 +30,16 @@ def main(argv: Sequence[str]) -> int:
         default=[],
         help="train.epochs=N, cluster.address=ADDRESS",
     )
-    args = parser.parse_args(argv)
+    console.add_trust_flag(parser)
+    args = parser.parse_intermixed_args(argv)
 
-    return show(resume(args.folder, args.changes))
+    return show(resume(args.folder, args.changes, args.trust))
 
 
-def resume(given: Path, arguments: Sequence[str]) -> Finished:
+def resume(given: Path, arguments: Sequence[str], trust: bool = False) -> Finished:
     changes = _read_changes(arguments)
+    if trust:
+        opening.approve(given)
     folder, plan, wanted = _outstanding(given, changes)
     if not wanted and (folder / ("report.html" if plan.sweep else "fit.png")).exists():
         hint = "" if _EPOCHS in changes else f" To train for longer, add {_EPOCHS}=N."
@@ -70,9 +73,10 @@ def _outstanding(given: Path, changes: dict[str, str]) -> tuple[Path, Plan, set[
 
 
 def _train(folder: Path, plan: Plan, wanted: set[str], changes: dict[str, str]) -> None:
-    origin = Path(plan.origin) if Path(plan.origin).is_dir() else Path.cwd()
-    usercode.search_in(Path.cwd())
-    usercode.search_in(origin)
+    origin = plan.admit(folder, own_cluster=_CLUSTER in changes)
+    if plan.is_approved():
+        usercode.search_in(Path.cwd())
+        usercode.search_in(origin)
     setups = Setups(Loader(origin.absolute(), folder))
     stacks = grouping.partition(plan.runs, setups)
     address = changes.get(_CLUSTER, plan.runs[0].config.cluster.address)

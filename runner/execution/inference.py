@@ -4,9 +4,8 @@ from pathlib import Path
 
 import torch
 
-from runner import usercode
 from runner.errors import UserError
-from runner.store.model import NAME, StoredModel
+from runner.store.model import SharedModel
 from runner.tables.table import Array
 from runner.training.build import build_network
 
@@ -14,10 +13,8 @@ _BLOCK_ROWS = 16_384
 
 
 @torch.no_grad()
-def outputs(model: StoredModel, x: Array, folder: Path) -> Array:
-    if model.model.target:
-        usercode.search_in(Path(model.origin))
-        usercode.search_in(Path.cwd())
+def outputs(model: SharedModel, x: Array, folder: Path) -> Array:
+    model.admit_code(folder)
     dtype = next(iter(model.state_dict.values())).dtype
     sample = torch.linspace(0, 1, 7, dtype=dtype).expand(len(x) + 1, 7)
     network = build_network(model.model, model.schema.outputs, sample)
@@ -25,7 +22,7 @@ def outputs(model: StoredModel, x: Array, folder: Path) -> Array:
     shapes = {name: part.shape for name, part in network.parts(theta).items()}
     if shapes != {name: part.shape for name, part in model.state_dict.items()}:
         raise UserError(
-            f"{model.model.target} no longer fits the weights in {folder / NAME}. Restore its code."
+            f"{model.model.target} no longer fits the weights in {folder}. Restore its code."
         )
     theta = network.join(model.state_dict).to(dtype)[None]
     blocks = (

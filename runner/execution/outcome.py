@@ -118,7 +118,15 @@ class Outcome:
         parts = {name: part.clone() for name, part in setup.problem.network.parts(theta).items()}
         schema = setup.data.schema
         return StoredModel(
-            self.config.model, parts, schema, scaling, origin, scene, outputs, self.state
+            self.config.model,
+            parts,
+            schema,
+            scaling,
+            origin,
+            scene,
+            outputs,
+            self.state,
+            status=self.status,
         )
 
     def _evidence(self) -> Evidence:

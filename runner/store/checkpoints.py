@@ -1,15 +1,17 @@
 """checkpoints/: the state and history of each stack that is part of the way through."""
 
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from zlib import crc32
 
 import torch
 
-from runner.store import files
+from runner.store import files, migrations
 from runner.store.history import History
 from runner.training.state import State
+
+_FOLDER = "checkpoints"
+_PATTERN = "[0-9a-f]" * 8 + ".pt"  # any other file there is the user's
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,7 @@ class Checkpoint:
 
     def write(self, folder: Path) -> None:
         path = _path(folder, self.names)
-        path.parent.mkdir(exist_ok=True)
+        files.subfolder(folder, _FOLDER)
         history = {name: torch.from_numpy(values) for name, values in self.history.items()}
         files.write_tensors(
             path, {"names": self.names, "state": vars(self.state), "history": history}
@@ -30,12 +32,13 @@ class Checkpoint:
     def read(cls, path: Path) -> "Checkpoint":
         content = files.read_tensors(path)
         with files.reading(path):
+            content = migrations.checkpoint(content)
             history = {name: values.numpy() for name, values in content["history"].items()}
             return cls(content["names"], State(**content["state"]), history)
 
 
 def find(folder: Path) -> list[Path]:
-    return sorted(folder.glob("checkpoints/*.pt"))
+    return sorted(files.inside(folder, _FOLDER).glob(_PATTERN))
 
 
 def remove(folder: Path, names: list[str]) -> None:
@@ -44,8 +47,10 @@ def remove(folder: Path, names: list[str]) -> None:
 
 def clear(folder: Path) -> None:
     """For when every run has ended."""
-    shutil.rmtree(folder / "checkpoints", ignore_errors=True)
+    for path in find(folder):
+        path.unlink()
+    files.remove_if_empty(folder / _FOLDER)
 
 
 def _path(folder: Path, names: list[str]) -> Path:
-    return folder / "checkpoints" / f"{crc32(repr(names).encode()):08x}.pt"
+    return files.inside(folder, _FOLDER) / f"{crc32(repr(names).encode()):08x}.pt"

@@ -1,6 +1,8 @@
 """TensorBoard event files, written in bulk and without holding a file open."""
 
 import json
+import os
+import re
 import time
 from collections.abc import Mapping
 from functools import lru_cache
@@ -17,6 +19,7 @@ from runner.store import files
 from runner.store.history import History
 
 _PREFIX = "events.out.tfevents."
+_OWN_NAME = re.compile(r"events\.out\.tfevents\.\d+\.runner")
 _STEP_BYTES = 5  # a step is padded to this length, which gives every row's record the same size
 
 
@@ -26,7 +29,7 @@ def start(folder: Path, history: History, hparams: Mapping[str, Any] | None = No
     A running TensorBoard has read the old ones. START at step 0, in a file that sorts later, makes
     it drop them, so each step shows once.
     """
-    old, now = sorted(folder.glob(f"{_PREFIX}*")), time.time()
+    old, now = _own_files(folder), time.time()
     stamp = max([int(now), *(int(path.name.split(".")[3]) + 1 for path in old)])
     opening = [
         Event(wall_time=now, file_version="brain.Event:2"),
@@ -57,10 +60,23 @@ def tag(column: str) -> str:
     return f"{metric}/{split}" if split in ("train", "val", "test") else column
 
 
+def remove(folder: Path) -> None:
+    """Remove runner's event files, and the folder if it holds nothing else."""
+    for path in _own_files(folder):
+        path.unlink()
+    files.remove_if_empty(folder)
+
+
+def _own_files(folder: Path) -> list[Path]:
+    """Oldest first."""
+    paths = (folder / name for name in sorted(os.listdir(folder)) if _OWN_NAME.fullmatch(name))
+    return [path for path in paths if files.is_plain(path)]
+
+
 def _append(folder: Path, records: bytes) -> None:
-    for newest in sorted(folder.glob(f"{_PREFIX}*"))[-1:]:  # the user may have deleted them all
-        with newest.open("ab") as file:
-            file.write(records)
+    paths = _own_files(folder)
+    if paths:  # the user may have deleted them all
+        files.append(paths[-1], records)
 
 
 def _hparams(values: Mapping[str, Any]) -> Summary:

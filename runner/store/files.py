@@ -1,4 +1,8 @@
-"""Writes files whole or not at all, and reads them without trusting them."""
+"""Writes files whole or not at all, and reads them without trusting them.
+
+A folder may come from elsewhere, with links or pipes under runner's names. Nothing here writes or
+reads through one.
+"""
 
 import csv
 import io
@@ -6,25 +10,70 @@ import json
 import math
 import os
 import re
+import secrets
+import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from runner.errors import UserError
 
-FORMAT = 1
+FORMAT = 2
 
 
 def write(path: Path, content: bytes | str) -> None:
-    partial = path.with_name(f".{path.name[:8]}.partial")  # TensorBoard would read a full name
+    """Puts a new file in the place of `path`, so what a link there led to stays as it is."""
+    partial = path.with_name(f".{secrets.token_hex(6)}.partial")
     try:
-        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+        with partial.open("xb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
         os.replace(partial, path)
-    except OSError as error:
-        error.filename = str(path)
+    except BaseException as error:
         partial.unlink(missing_ok=True)
+        if isinstance(error, OSError):
+            error.filename = str(path)
         raise
+
+
+def append(path: Path, content: bytes) -> None:
+    """A file that has a second name, perhaps in a backup, is replaced rather than changed."""
+    if _plain_status(path).st_nlink > 1:
+        write(path, read(path) + content)
+    else:
+        with path.open("ab") as file:
+            file.write(content)
+
+
+def read(path: Path) -> bytes:
+    _plain_status(path)
+    return path.read_bytes()
+
+
+def is_plain(path: Path) -> bool:
+    """Whether there is an ordinary file at `path`: no link, pipe, device or folder."""
+    return os.path.isfile(path) and not os.path.islink(path)
+
+
+def inside(folder: Path, name: str) -> Path:
+    """The entry `name` of `folder`, which need not exist, but must not lead out of it."""
+    path = folder / name
+    if name != "." and os.path.islink(path):
+        raise _not_plain(path)
+    return path
+
+
+def subfolder(folder: Path, name: str) -> Path:
+    """Like `inside`, and makes the folder if it is missing."""
+    path = inside(folder, name)
+    path.mkdir(exist_ok=True)
+    return path
+
+
+def remove_if_empty(folder: Path) -> None:
+    """Whatever else lies in one of runner's folders is the user's, and keeps the folder there."""
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
@@ -42,14 +91,15 @@ def write_tensors(path: Path, content: dict[str, Any]) -> None:
 
 def read_json(path: Path) -> dict[str, Any]:
     with reading(path):
-        return _of_known_format(json.loads(path.read_bytes()), path)
+        return _of_known_format(json.loads(read(path)), path)
 
 
 def read_tensors(path: Path) -> dict[str, Any]:
     import torch
 
     with reading(path):
-        return _of_known_format(torch.load(path, "cpu", weights_only=True), path)
+        content = torch.load(io.BytesIO(read(path)), "cpu", weights_only=True)
+        return _of_known_format(content, path)
 
 
 @contextmanager
@@ -89,8 +139,25 @@ def _inert(cell: str) -> str:
     return f"'{cell}" if re.match(r"[=@\t\r]|[-+](?![\d.]*$)", cell) else cell
 
 
+def _plain_status(path: Path) -> os.stat_result:
+    status = path.lstat()
+    if not stat.S_ISREG(status.st_mode):
+        raise _not_plain(path)
+    return status
+
+
+def _not_plain(path: Path) -> UserError:
+    return UserError(
+        f"{path} is a link or another special file, which runner does not follow. "
+        "Remove it, or put a copy in its place."
+    )
+
+
 def _of_known_format(content: dict[str, Any], path: Path) -> dict[str, Any]:
-    if content["format"] != FORMAT:
-        found = content["format"]
-        raise UserError(f"{path} has format {found}; this release reads {FORMAT}. Upgrade runner.")
+    """Older formats are for `migrations` to bring up to date."""
+    found = content["format"]
+    if found not in range(1, FORMAT + 1):
+        raise UserError(
+            f"{path} has format {found}; this release reads up to {FORMAT}. Upgrade runner."
+        )
     return content

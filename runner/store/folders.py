@@ -1,5 +1,6 @@
 """Claims output folders, so that no two launches share one."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -8,11 +9,14 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from runner.errors import UserError
+from runner.store import files
 
+# A folder is refused if runner would write over something in it, or if it holds a sweep's runs.
 _SIGNS_OF_USE = (
-    *("plan.json", "result.json", "history.csv", "model.pt", "summary.csv", "verdict.json"),
-    *("report.html", "loss.png", "fit.png", "fit.gif", "sweep.png", "events.out.tfevents.*"),
-    *(".hydra", "checkpoints", "*/result.json"),
+    *("plan.json", "result.json", "history.csv", "model.pt", "state.pt", ".hydra", "checkpoints"),
+    *("summary.csv", "verdict.json", "report.html", "loss.png", "fit.png", "fit.gif", "path.png"),
+    *("sweep.png", "lesson.png", "given-data.*", "events.out.tfevents.*.runner", "*/result.json"),
+    *("multirun.yaml", "optimization_results.yaml"),  # Hydra's plugins write these
 )
 
 
@@ -36,8 +40,11 @@ def claim(wanted: Path, named: bool) -> Iterator[Path]:
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """The system lets go of the lock when its process ends, however that happens."""
+    path = folder / ".lock"
+    if os.path.lexists(path) and (not files.is_plain(path) or path.stat().st_size):
+        raise UserError(f"{path} is not runner's lock, which is an empty file. Move it away.")
     try:
-        lock = FileLock(folder / ".lock").acquire(timeout=0)
+        lock = FileLock(path).acquire(timeout=0)
     except Timeout as error:
         raise UserError(f"{folder} is in use by another process. Wait for that to end.") from error
     with lock:
@@ -57,8 +64,15 @@ def _fresh(wanted: Path) -> Path:
 
 
 def _refuse_if_used(folder: Path) -> None:
-    if any(any(folder.glob(pattern)) for pattern in _SIGNS_OF_USE):
+    if (folder / "plan.json").exists():
         raise UserError(
             f"{folder} already holds results. Name another folder, "
             f"or carry on with: python -m runner resume {folder}"
         )
+    for pattern in _SIGNS_OF_USE:
+        found = next(folder.glob(pattern), None)
+        if found:
+            raise UserError(
+                f"{folder} already holds results, or files under their names, such as {found}. "
+                "Name another folder."
+            )

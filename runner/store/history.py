@@ -25,7 +25,7 @@ def write(folder: Path, history: History, dtype: str) -> None:
 def read(folder: Path, most_rows: int | None = None) -> History:
     """All rows, or a selection that keeps the early ones, where curves bend most."""
     with files.reading(folder / NAME):
-        text = io.StringIO((folder / NAME).read_bytes().decode(), newline="")
+        text = io.StringIO(files.read(folder / NAME).decode(), newline="")
         names, body = next(csv.reader(text)), text.read()
         *lines, after_last_line = body.split("\n")
         if after_last_line or names[:2] != ["epoch", "train_loss"]:

@@ -1,6 +1,8 @@
-"""model.pt: a trained model, how to feed it, a picture's worth of its fit, and its state."""
+"""model.pt, which predicts and is safe to share, and state.pt, which holds what is not."""
 
-from dataclasses import dataclass
+import secrets
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -8,58 +10,134 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from runner import usercode
+from runner.analysis.result import Status
 from runner.analysis.scene import Scene
 from runner.config.schema import ModelConfig
 from runner.data.encoding import Schema
 from runner.data.scaling import Scaling
-from runner.store import files
+from runner.store import files, migrations, trust
 from runner.tables.table import Array
 
 NAME = "model.pt"
+STATE = "state.pt"
 _MODEL_KEYS = ("name", "hidden", "activation", "target", "options")
 
 
 @dataclass(frozen=True)
-class StoredModel:
+class SharedModel:
+    """All of model.pt: a trained model and how to feed it, but no row of the data and no path."""
+
     model: ModelConfig
     state_dict: dict[str, Tensor]  # for a linear model, in the data's own units
     schema: Schema
     scaling: Scaling
-    origin: str
+    origin: str | None  # where the user's module lies; None if the user has not approved it
+    status: Status = field(default="finished", kw_only=True)
+
+    def admit_code(self, path: Path) -> None:
+        """Call this before building the model. It refuses code that the user has not approved."""
+        if not self.model.target:
+            return
+        if self.origin is None:
+            raise trust.refusal(path, {"model._target_": self.model.target})
+        usercode.search_in(Path.cwd())
+        usercode.search_in(Path(self.origin))
+
+    def write(self, folder: Path) -> None:
+        scaling = {key: value for key, value in vars(self.scaling).items() if key != "whitener"}
+        content: dict[str, Any] = {
+            "state_dict": self.state_dict,
+            "status": self.status,
+            "model": {key: getattr(self.model, key) for key in _MODEL_KEYS},
+            "schema": self.schema.to_plain(),
+            "scaling": {key: np.asarray(value).tolist() for key, value in scaling.items()},
+            "mark": None,
+        }
+        if self.model.target and self.origin:
+            content["mark"] = _mark(self.origin)
+            trust.remember(_claim(content), self.origin)
+        files.write_tensors(folder / NAME, content)
+
+    @classmethod
+    def read(cls, path: Path) -> "SharedModel":
+        """`path` is a run's folder, or the file itself under any name."""
+        path = _file(path)
+        content = files.read_tensors(path)
+        with files.reading(path):
+            return _shared(content)
+
+
+@dataclass(frozen=True)
+class StoredModel(SharedModel):
+    """With state.pt: a picture's worth of rows, and the state from which the run can go on."""
+
     scene: Scene
-    outputs: dict[
-        int, Array
-    ]  # the model's, on the scene, by epoch; the last are the saved weights'
+    outputs: dict[int, Array]  # the model's on the scene, by epoch; the last are the saved weights'
     training: dict[str, Any]  # the run's `State`
 
     def write(self, folder: Path) -> None:
-        scaling = vars(self.scaling)
         content = {
-            "state_dict": self.state_dict,
-            "model": {key: getattr(self.model, key) for key in _MODEL_KEYS},
-            "schema": self.schema.to_plain(),
-            "scaling": {
-                key: np.asarray(scaling[key]).tolist() for key in scaling if key != "whitener"
-            },
-            "origin": self.origin,
             "scene": vars(self.scene) | {"points": torch.from_numpy(self.scene.points)},
             "outputs": {epoch: torch.from_numpy(z) for epoch, z in self.outputs.items()},
             "training": self.training,
         }
-        files.write_tensors(folder / NAME, content)
+        files.write_tensors(folder / STATE, content)
+        super().write(folder)
 
     @classmethod
-    def read(cls, folder: Path) -> "StoredModel":
-        content = files.read_tensors(folder / NAME)
-        with files.reading(folder / NAME):
-            schema, scaling, scene = content["schema"], content["scaling"], content["scene"]
+    def read(cls, path: Path) -> "StoredModel":
+        """`path` is a run's folder."""
+        content = files.read_tensors(path / NAME)
+        with files.reading(path / NAME):
+            shared = _shared(content)
+        source = path / NAME if migrations.holds_state(content) else path / STATE
+        if source.name == STATE:
+            content = files.read_tensors(source)
+        with files.reading(source):
+            state = migrations.state(content)
             return cls(
-                ModelConfig(**content["model"]),
-                content["state_dict"],
-                Schema.from_plain(schema),
-                Scaling(**scaling | {key: np.array(scaling[key]) for key in ("shift", "scale")}),
-                content["origin"],
-                Scene(**scene | {"points": scene["points"].numpy()}),
-                {epoch: z.numpy() for epoch, z in content["outputs"].items()},
-                content["training"],
+                **vars(shared),
+                scene=Scene(**state["scene"] | {"points": state["scene"]["points"].numpy()}),
+                outputs={epoch: z.numpy() for epoch, z in state["outputs"].items()},
+                training=state["training"],
             )
+
+
+def approve(path: Path, origin: Path) -> None:
+    """Let the model in `path` import its module, from `origin` unless its place is known."""
+    content = files.read_tensors(_file(path))
+    with files.reading(_file(path)):
+        shared, claim = _shared(content), _claim(migrations.model(content))
+    if shared.model.target and shared.origin is None:
+        trust.remember(claim, str(origin))
+
+
+def _file(path: Path) -> Path:
+    """A link that the user names is followed. One inside a folder is not."""
+    return path / NAME if path.is_dir() else path.resolve()
+
+
+def _shared(stored: dict[str, Any]) -> SharedModel:
+    content = migrations.model(stored)
+    config = ModelConfig(**content["model"])
+    scaling = content["scaling"]
+    arrays = {key: np.array(scaling[key]) for key in ("shift", "scale")}
+    return SharedModel(
+        config,
+        content["state_dict"],
+        Schema.from_plain(content["schema"]),
+        Scaling(**scaling | arrays),
+        trust.recall(_claim(content)) if config.target else None,
+        status=content["status"],
+    )
+
+
+def _claim(content: dict[str, Any]) -> str:
+    return trust.claim(content["model"], content["mark"])
+
+
+@cache
+def _mark(origin: str) -> str:
+    """Stands for `origin` in model.pt. Being random, it gives no path away and defies guessing."""
+    return secrets.token_hex(16)

@@ -1,7 +1,9 @@
 """plan.json: every run's resolved config, fixed at launch. It is all that resuming needs."""
 
 import json
+import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,10 +12,14 @@ import yaml
 
 from runner.config import schema
 from runner.errors import UserError
-from runner.store import files
+from runner.store import files, migrations, trust
 
 NAME = "plan.json"
 ITSELF = "."  # the name of a single run, whose folder is the plan's
+
+# Both keep a run's path under the 260 characters that Windows allows.
+_LONGEST_NAME = 72
+_LONGEST_VALUE = 24
 
 
 @dataclass(slots=True)
@@ -36,28 +42,84 @@ class Plan:
     arguments: list[str]  # the overrides as given
     flags: list[str] = field(default_factory=list)  # such as --config-dir, which commands repeat
     runs: list[PlannedRun] = field(default_factory=list)
+    trusted: bool = True  # whether this user made or approved it
 
     def write(self, folder: Path) -> None:
-        head = {"format": files.FORMAT, **vars(self), "jobs": []}
-        del head["runs"]
-        runs = (
-            json.dumps({name: getattr(run, name) for name in PlannedRun.__slots__})
-            for run in self.runs
-        )
-        files.write(folder / NAME, json.dumps(head)[:-2] + "\n" + ",\n".join(runs) + "\n]}\n")
+        _refuse_taken_names(folder, self.runs)
+        if self.trusted:
+            self.approve()
+        head = {name: getattr(self, name) for name in ("origin", "sweep", "arguments", "flags")}
+        runs = [{name: getattr(run, name) for name in PlannedRun.__slots__} for run in self.runs]
+        files.write(folder / NAME, json.dumps({"format": files.FORMAT, **head, "runs": runs}))
 
     @classmethod
     def read(cls, folder: Path) -> "Plan":
         content = files.read_json(folder / NAME)
         with files.reading(folder / NAME):
-            runs = [PlannedRun(**run) for run in content["jobs"]]
-            if not runs or any(
-                Path(run.name).is_absolute() or ".." in Path(run.name).parts for run in runs
-            ):
-                raise ValueError("runs lie inside their sweep")
-            return cls(
-                content["origin"], content["sweep"], content["arguments"], content["flags"], runs
-            )
+            plan = cls._of(content)
+            for run in plan.runs:
+                if run.name != ITSELF and not _is_folder_name(run.name):
+                    raise ValueError("runs lie directly inside their sweep")
+                files.inside(folder, run.name)
+            return plan
+
+    @classmethod
+    def _of(cls, content: dict[str, Any]) -> "Plan":
+        content = migrations.plan(content)
+        runs = [PlannedRun(**run) for run in content["runs"]]
+        if not runs:
+            raise ValueError("a plan has runs")
+        plan = cls(
+            content["origin"], content["sweep"], content["arguments"], content["flags"], runs
+        )
+        plan.trusted = trust.recall(plan._claim()) is not None
+        return plan
+
+    def approve(self) -> None:
+        """Remember the plan, and each run by itself, as a run may be copied out of its sweep."""
+        trust.remember(self._claim())
+        for claim in self._claims_of_runs():
+            trust.remember(claim)
+        self.trusted = True
+
+    def admit(self, folder: Path, own_cluster: bool = False) -> Path:
+        """Where the runs' modules and relative paths may be looked for.
+
+        Refuses runs that name code, a cluster or a file that the user has not approved.
+        `own_cluster` says that the user has named a cluster in place of the stored one.
+        """
+        if self.is_approved():
+            origin = Path(self.origin)
+            return origin.absolute() if origin.is_dir() else Path.cwd()
+        for run in self.runs:
+            names = trust.beyond(folder, run.tree, checked_data=run.fingerprint is not None)
+            if own_cluster:
+                names.pop(trust.CLUSTER, None)
+            if names:
+                raise trust.refusal(folder, names)
+        return Path.cwd()
+
+    def is_approved(self) -> bool:
+        """Whether the user has approved all that the runs name, along with the origin."""
+        claims = self._claims_of_runs()
+        if not claims:
+            return self.trusted
+        return all(trust.recall(claim) is not None for claim in claims)
+
+    def can_repeat(self, words: Iterable[str]) -> bool:
+        """Whether stored flags and overrides may go into a command, to be printed or composed."""
+        return self.trusted or all(map(trust.is_harmless, words))
+
+    def _claim(self) -> str:
+        overrides = [run.overrides for run in self.runs]
+        return trust.claim(self.origin, self.arguments, self.flags, overrides)
+
+    def _claims_of_runs(self) -> set[str]:
+        return {
+            trust.claim(self.origin, names, run.fingerprint)
+            for run in self.runs
+            if (names := trust.named_by(run.tree))
+        }
 
 
 def locate(folder: Path) -> tuple[Path, Plan, PlannedRun | None]:
@@ -74,7 +136,7 @@ def locate(folder: Path) -> tuple[Path, Plan, PlannedRun | None]:
             if run.name == folder.resolve().name:
                 return parent, plan, run
     if (folder / "result.json").exists():
-        plan = _plan_of_copied_run(folder)
+        plan = of_copied_run(folder)
         return folder, plan, plan.runs[0]
     inside = sorted(folder.glob(f"*/{NAME}")) or sorted(folder.glob(f"*/*/{NAME}"))
     hint = f"Did you mean {inside[-1].parent}?" if inside else "Name one under outputs/."
@@ -84,20 +146,48 @@ def locate(folder: Path) -> tuple[Path, Plan, PlannedRun | None]:
 def run_name(number: int, total: int, labels: dict[str, str]) -> str:
     """Short, flat and distinct, such as 007_lr-0.01_seed-2."""
     leaves = [key.rpartition(".")[2] for key in labels]
-    parts = [f"{number:0{len(str(total - 1))}}"]
+    parts = [str(number).zfill(len(str(total - 1)))]
     for leaf, (key, label) in zip(leaves, labels.items(), strict=True):
-        value = re.sub(r"[^\w.+-]+", "-", label).strip("-" if label[:1] != "-" else "")
-        parts.append(f"{leaf if leaves.count(leaf) == 1 else key}-{value[-24:]}".replace("/", "-"))
-    return "_".join(parts).replace("@", "-")[:72].rstrip(".")
+        value = re.sub(r"[^\w.+-]+", "-", label)
+        if not label.startswith("-"):
+            value = value.strip("-")
+        name = leaf if leaves.count(leaf) == 1 else key
+        parts.append(f"{name}-{value[-_LONGEST_VALUE:]}")
+    return re.sub("[/@]", "-", "_".join(parts))[:_LONGEST_NAME].rstrip(".")
 
 
-def _plan_of_copied_run(folder: Path) -> Plan:
+def of_copied_run(folder: Path) -> Plan:
     """A run that was taken out of its sweep stands alone."""
-    source = files.read_json(folder / "result.json")
-    with files.reading(folder / ".hydra"):
-        tree, overrides = (
-            yaml.safe_load((folder / ".hydra" / name).read_bytes())
-            for name in ("config.yaml", "overrides.yaml")
+    result = files.read_json(folder / "result.json")
+    hydra = files.inside(folder, ".hydra")
+    with files.reading(hydra):
+        overrides = yaml.safe_load(files.read(hydra / "overrides.yaml"))
+        tree = yaml.safe_load(files.read(hydra / "config.yaml"))
+        run = {"name": ITSELF, "overrides": overrides, "values": {}, "tree": tree}
+        return Plan._of(
+            {
+                "format": result["format"],
+                "origin": result["origin"],
+                "sweep": False,
+                "arguments": overrides,
+                "flags": [],
+                "runs": [run | {"fingerprint": result["fingerprint"]}],
+            }
         )
-        run = PlannedRun(ITSELF, overrides, {}, tree, source["fingerprint"])
-        return Plan(source["origin"], False, overrides, runs=[run])
+
+
+def _is_folder_name(name: str) -> bool:
+    return name not in ("", "..") and Path(name).name == name
+
+
+def _refuse_taken_names(folder: Path, runs: list[PlannedRun]) -> None:
+    """What lies under the name of a run that is new to the plan is the user's."""
+    taken = {run.name for run in runs} & set(os.listdir(folder))
+    if taken and (folder / NAME).exists():
+        stored = migrations.plan(files.read_json(folder / NAME))
+        taken -= {run["name"] for run in stored["runs"]}
+    if taken:
+        raise UserError(
+            f"{folder / min(taken)} is in the way of a run with that name. "
+            "Move it, or name another folder."
+        )

@@ -10,17 +10,18 @@ import yaml
 
 from runner.analysis.result import Result
 from runner.config.schema import dotted
-from runner.store import files
+from runner.store import files, migrations
 from runner.store.plan import PlannedRun
 
 RESULT = "result.json"
 
 
 def write_config(folder: Path, run: PlannedRun) -> None:
-    (folder / ".hydra").mkdir(parents=True, exist_ok=True)
+    folder.mkdir(exist_ok=True)
+    hydra = files.subfolder(folder, ".hydra")
     for name, content in (("config.yaml", run.tree), ("overrides.yaml", run.overrides)):
         text = yaml.dump(content, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True)
-        files.write(folder / ".hydra" / name, text)
+        files.write(hydra / name, text)
 
 
 def write_result(folder: Path, result: Result, run: PlannedRun, origin: str) -> None:
@@ -34,7 +35,7 @@ def read_result(folder: Path) -> Result | None:
         return None
     content = files.read_json(folder / RESULT)
     with files.reading(folder / RESULT):
-        return Result.from_json(content)
+        return Result.from_json(migrations.result(content))
 
 
 def hparams(run: PlannedRun, lr: float, momentum: float) -> dict[str, Any]:

@@ -140,14 +140,18 @@ def test_a_full_disk_leaves_the_last_checkpoint_usable(cli, monkeypatch, short_s
     monkeypatch.setattr("runner.execution.stack.CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr("runner.execution.stack._CHECKPOINT_SHARE", 1e9)
 
-    def write_bytes(path, content, real=Path.write_bytes):
-        writes.append(path)
-        real(path, content if len(writes) < 5 else content[:10])
-        if len(writes) >= 5:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    def open_until_full(path, mode="r", *rest, real=Path.open, **more):
+        file = real(path, mode, *rest, **more)
+        if mode == "xb" and path.is_relative_to(Path.cwd()):
+            writes.append(path)
+            if len(writes) >= 5:
+                with file:
+                    file.write(b"the start")
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return file
 
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "write_bytes", write_bytes)
+        patch.setattr(Path, "open", open_until_full)
         status, _, err = cli("-m", *overrides, "hydra.sweep.dir=s")
     assert status == 1 and "No space left" in err and "resume s" in err
     assert len(list(Path("s/checkpoints").iterdir())) == 1
