@@ -1,5 +1,8 @@
 """Errors that the user can mend, and how to word them."""
 
+import os
+import re
+import shlex
 from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
@@ -34,3 +37,19 @@ def listing(items: Iterable[object], most: int = 40) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def command(*words: object) -> str:
+    """A command line for the user to paste."""
+    return " ".join(["python -m runner", *(shell_word(str(word)) for word in words)])
+
+
+def shell_word(word: str, windows: bool = os.name == "nt") -> str:
+    """Quoted where it must be: in double quotes, which every shell knows, if those suffice."""
+    if re.fullmatch(r"[\w@+=:,./\\-]+" if windows else r"[\w@+=:,./-]+", word):
+        return word
+    if windows:
+        # A backslash escapes only before a quote, and cmd.exe fills in %NAME% even inside quotes.
+        pieces = (re.sub(r'(\\+)("|\Z)', r"\1\1\2", piece) for piece in word.split("%"))
+        return "^%".join('"' + piece.replace('"', '""') + '"' for piece in pieces)
+    return shlex.quote(word) if re.search(r'["$`\\!]', word) else f'"{word}"'

@@ -54,6 +54,12 @@ class Result:
         """The rows furthest from training."""
         return "test" if self.rows.get("test") else self.ranking_split
 
+    @property
+    def metric_names(self) -> list[str]:
+        """Each metric that it has on any split, such as `loss` and `auc`."""
+        scored = (name for name in self.metrics if name.startswith(SPLIT_PREFIXES))
+        return list(dict.fromkeys(name.partition("_")[2] for name in scored))
+
     def scale(self, metric: str | None = None) -> Scale:
         """How to show and compare a metric, by default the one that ranks the run."""
         metric = metric or self.rank_by

@@ -2,9 +2,19 @@
 
 import os
 import re
-import shlex
+import sys
+import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+
+from runner.analysis.values import key_of, written_like
+from runner.errors import command
+
+__all__ = ["amended", "clipped", "command", "help_text", "number", "plain", "short", "table"]
+
+_LONGEST_CELL = 48  # so that two such cells fit in a line
+_IN_ASCII = {"²": "2", "±": "+/-"}
+_FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir")
 
 
 def help_text(options: dict[str, list[str]]) -> str:
@@ -13,8 +23,9 @@ def help_text(options: dict[str, list[str]]) -> str:
 
 
 def plain(text: str) -> str:
-    """Without the control characters by which a column's name could steer a terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", text)
+    """Safe to print: with nothing that could steer a terminal, or that its encoding lacks."""
+    text = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", text)
+    return re.sub(r"[^\x00-\x7f]", lambda match: _printable(match[0]), text)
 
 
 def number(value: object) -> str:
@@ -23,43 +34,53 @@ def number(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def table(rows: Sequence[Sequence[object]], left: int = 1) -> list[str]:
+def table(
+    rows: Sequence[Sequence[object]], left: int = 1, longest: int = _LONGEST_CELL
+) -> list[str]:
     """Aligned columns. The first `left` are flush left."""
-    cells = [[_clipped(number(value)) for value in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        "  "
-        + "  ".join(
-            cell.ljust(width) if i < left else cell.rjust(width)
-            for i, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in cells
-    ]
-
-
-def command(*words: object) -> str:
-    return "python -m runner " + " ".join(shlex.quote(str(word)) for word in words)
+    cells = [[clipped(number(value), longest) for value in row] for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    lines = []
+    for row in cells:
+        line = ""
+        for column, (cell, width) in enumerate(zip(row, widths, strict=True)):
+            padding = " " * (width - _width(cell))
+            line += f"  {cell}{padding}" if column < left else f"  {padding}{cell}"
+        lines.append(line.rstrip())
+    return lines
 
 
 def amended(overrides: Iterable[str], changes: Sequence[str]) -> list[str]:
     """`overrides` with `changes` in place of the same keys, less any folder, as that is taken."""
-    replaced = {*map(_key, changes), "hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir"}
-    kept = [text for text in overrides if _key(text) not in replaced]
-    return [*sorted(kept, key=lambda text: _key(text) not in ("task", "experiment")), *changes]
+    overrides = list(overrides)
+    replaced = {*map(key_of, changes), *_FOLDER_KEYS}
+    kept = [text for text in overrides if key_of(text) not in replaced]
+    kept.sort(key=lambda text: key_of(text) not in ("task", "experiment"))
+    return [*kept, *(written_like(overrides, change) for change in changes)]
 
 
 def short(path: Path) -> str:
     """Relative to the working directory, if it lies there."""
-    absolute = Path(os.path.abspath(path))
-    return str(
-        absolute.relative_to(Path.cwd()) if absolute.is_relative_to(Path.cwd()) else absolute
-    )
+    absolute, here = Path(os.path.abspath(path)), Path.cwd()
+    return str(absolute.relative_to(here) if absolute.is_relative_to(here) else absolute)
 
 
-def _key(override: str) -> str:
-    return override.partition("=")[0].lstrip("+~")
-
-
-def _clipped(cell: str) -> str:
+def clipped(cell: str, longest: int) -> str:
+    """On one line, and without its middle if it is too long."""
     cell = cell.replace("\n", " ")
-    return cell if len(cell) <= 48 else f"{cell[:22]}...{cell[-23:]}"
+    kept = (longest - len("...")) // 2
+    return cell if len(cell) <= longest else f"{cell[:kept]}...{cell[-kept:]}"
+
+
+def _width(text: str) -> int:
+    """Chinese, Japanese and Korean characters take two places in a terminal."""
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)
+
+
+def _printable(letter: str) -> str:
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    try:
+        letter.encode(encoding, getattr(sys.stdout, "errors", None) or "strict")
+    except UnicodeEncodeError:
+        return _IN_ASCII.get(letter) or letter.encode("ascii", "backslashreplace").decode()
+    return letter

@@ -1,72 +1,94 @@
 """A sweep's own files: the summary, the verdict, and mean curves for TensorBoard."""
 
 import shutil
+from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 
 import numpy as np
 
+from runner.analysis.ranking import Entry, Setting
 from runner.analysis.result import SPLIT_PREFIXES, Result
-from runner.analysis.verdict import Entry, Setting, Verdict, judge, show
-from runner.errors import UserError
+from runner.analysis.values import EPOCHS, override_of, show
+from runner.analysis.verdict import Verdict, judge
+from runner.errors import UserError, command
 from runner.store import events, files, history, run_files
-from runner.store.plan import Plan, run_name
+from runner.store.plan import Plan, PlannedRun, run_name
 
-_RANKED = (
-    "status",
-    "epochs",
-    "lr",
-    "loss",
-    "metrics",
-    "classes",
-    "rows",
-    "incomplete",
-    "max_stable_lr",
-    "diagnosis",
-    "error",
-)
+VERDICT = "verdict.json"
 
 
 def read_verdict(folder: Path, plan: Plan) -> Verdict:
     """Of the runs that have a result so far."""
     entries = []
+    launched = [run for run in plan.runs if not _was_extended(run, plan)]
     for run in plan.runs:
-        if result := run_files.read_result(folder / run.name):
-            brief = Result(**{name: getattr(result, name) for name in _RANKED})
-            entries.append(Entry.of(run.name, run.values, brief, run.config))
+        result = run_files.read_result(folder / run.name)
+        if result is None:
+            continue
+        # A large sweep's weights need not all be in memory at once.
+        result = replace(result, weights=None, optimum=None, truth=None, confusion=None)
+        extended_to = None
+        if _was_extended(run, plan):
+            budget = _budget(run, launched or plan.runs)
+            if result.epochs > budget:
+                extended_to, result = result.epochs, _as_of(budget, result, folder / run.name)
+        elif plan.sweep and _is_behind(run, result):
+            result = replace(result, status="interrupted", diagnosis=None)
+        entries.append(Entry(run.name, run.values, result, run.tree, extended_to))
     if not entries:
-        raise UserError(f"{folder} has no results yet. Finish it: python -m runner resume {folder}")
-    return judge(entries, len(plan.runs))
+        raise UserError(f"{folder} has no results yet. Finish it: {command('resume', folder)}")
+    return judge(entries, len(plan.runs), plan.arguments)
 
 
 def best_run(folder: Path, verdict: Verdict) -> Path:
-    bests = [folder / ranking.best.runs[0].name for ranking in verdict.rankings if ranking.best]
+    return best_runs(folder, verdict)[0]
+
+
+def best_runs(folder: Path, verdict: Verdict) -> list[Path]:
+    """The best setting's repeats that are worth predicting with, best first."""
+    bests = [ranking.best for ranking in verdict.rankings if ranking.best]
+    examples = [folder / best.runs[0].name for best in bests]
     if verdict.unfinished:
-        name = f"or name one run, such as {bests[0]}" if bests else "first"
+        name = f"or name one run, such as {examples[0]}" if bests else "first"
         raise UserError(f"{folder} is unfinished. Resume it, {name}.")
     if not bests:
         raise UserError(f"No run in {folder} finished. Sweep again, with lower rates.")
     if len(bests) > 1:
-        raise UserError(f"{folder} spans several datasets. Name one run, such as {bests[0]}.")
-    return bests[0]
+        raise UserError(
+            f"{folder} spans several datasets, or sets of rows, and each has its own best. "
+            f"Name one run, such as {examples[0]}."
+        )
+    trained = [run for run in bests[0].finished if not run.untrained]
+    return [folder / run.name for run in trained or bests[0].finished]
+
+
+def summary(verdict: Verdict) -> list[dict[str, object]]:
+    """A row for each run, best first, all with the same columns."""
+    keys = dict.fromkeys(key for run in verdict.runs for key in run.values)
+    metrics = dict.fromkeys(name for run in verdict.runs for name in run.result.metrics)
+    return [
+        {
+            "run": run.name,
+            **{key: _cell(run.values[key]) if key in run.values else None for key in keys},
+            "status": run.result.status,
+            **{name: run.result.metrics.get(name) for name in metrics},
+            "epochs": run.result.epochs,
+            "lr": run.result.lr,
+            "diagnosis": run.result.diagnosis,
+            "rank": verdict.ranks[run.name],
+            "ranking": number,
+        }
+        for number, ranking in enumerate(verdict.rankings, 1)
+        for setting in ranking.settings
+        for run in setting.runs
+    ]
 
 
 def write(folder: Path, verdict: Verdict) -> None:
-    keys = list(dict.fromkeys(key for run in verdict.runs for key in run.values))
-    metrics = list(dict.fromkeys(name for run in verdict.runs for name in run.result.metrics))
-    rows = (
-        [
-            run.name,
-            *(_cell(run.values[key]) if key in run.values else "" for key in keys),
-            run.result.status,
-            *map(run.result.metrics.get, metrics),
-            *(run.result.epochs, run.result.lr, run.result.diagnosis),
-        ]
-        for run in verdict.runs
-    )
-    header = ["run", *keys, "status", *metrics, "epochs", "lr", "diagnosis"]
-    files.write(folder / "summary.csv", files.csv_text([header]) + files.csv_text(rows))
-    files.write_json(folder / "verdict.json", verdict.to_json())
+    rows = summary(verdict)
+    files.write(folder / "summary.csv", files.csv_text([rows[0], *map(dict.values, rows)]))
+    files.write_json(folder / VERDICT, verdict.to_json())
 
     shutil.rmtree(folder / "means", ignore_errors=True)
     settings = [s for ranking in verdict.rankings for s in ranking.settings if len(s.scores) > 1]
@@ -77,13 +99,45 @@ def write(folder: Path, verdict: Verdict) -> None:
         events.start(target, _mean_curves(folder, setting))
 
 
+def _was_extended(run: PlannedRun, plan: Plan) -> bool:
+    """Whether `resume` raised this run's epochs, but not the whole sweep's."""
+    own, launched = (override_of(EPOCHS, given) for given in (run.overrides, plan.arguments))
+    return EPOCHS not in run.values and own != launched
+
+
+def _budget(run: PlannedRun, others: list[PlannedRun]) -> int:
+    """The epochs of a run's peers. Another option, such as another model, may bring its own."""
+    options = [key for key, value in run.values.items() if isinstance(value, str)]
+    peers = [
+        other for other in others if all(other.values.get(k) == run.values[k] for k in options)
+    ]
+    return min(int(other.tree["train"]["epochs"]) for other in peers or others)
+
+
+def _is_behind(run: PlannedRun, result: Result) -> bool:
+    """Whether the result is from before an extension that has not reached this run yet."""
+    ran_its_course = result.status == "finished" and not result.stopped_by
+    return bool(ran_its_course and result.epochs < run.tree["train"]["epochs"])
+
+
+def _as_of(epoch: int, result: Result, folder: Path) -> Result:
+    """What a run had come to by an earlier epoch, as far as its history shows."""
+    rows = history.read(folder)
+    reached = int(rows["epoch"].searchsorted(epoch, "right"))
+    row, watched = reached - 1, rows.get(f"{result.ranking_split}_{result.rank_by}")
+    if result.best_epoch is not None and watched is not None:  # early stopping keeps the best
+        row = int(np.nan_to_num(result.sign() * watched[:reached], nan=np.inf).argmin())
+    metrics = {name: rows[name][row].item() for name in result.metrics if name in rows}
+    return replace(result, status="finished", epochs=epoch, metrics=metrics, diagnosis=None)
+
+
 def _cell(value: object) -> object:
     return value if type(value) in (int, float) else show(value)
 
 
 def _mean_curves(folder: Path, setting: Setting) -> history.History:
     """Over the repeats that finished, at the epochs that all of them reached."""
-    repeats = [history.read(folder / run.name) for run in setting.runs[: len(setting.scores)]]
+    repeats = [history.read(folder / run.name) for run in setting.finished]
     epochs = reduce(np.intersect1d, (rows["epoch"] for rows in repeats))
     curves = {"epoch": epochs}
     for name in repeats[0]:

@@ -18,8 +18,6 @@ def verdict_of(losses):
             f"{rate}-{seed}",
             {"optimizer.lr": rate, "seed": seed},
             Result("diverged" if loss is None else "finished", metrics={"train_loss": loss}),
-            "",
-            "",
         )
         for rate, repeats in losses.items()
         for seed, loss in enumerate(repeats)
