@@ -43,7 +43,7 @@ def why_apart(verdict: Verdict) -> list[str]:
         reason = "Some runs predict classes and others numbers"
     else:
         reason = "The runs were scored on different rows"
-    return [f"{reason}, so their scores do not compare, and each group has its own best."]
+    return [f"{reason}, so each group has its own best."]
 
 
 def why_alone(verdict: Verdict) -> list[str]:
