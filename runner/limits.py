@@ -25,3 +25,8 @@ CLASSES = Limit(1_000, "classes")
 FILE_BYTES = Limit(4_000_000_000, "bytes in a file")
 PARAMETERS = Limit(100_000_000, "parameters")
 ACTIVATIONS = Limit(1_000_000_000, "activations (rows times units)")
+
+
+def check_table(rows: int, columns: int) -> None:
+    ROWS.check(rows, "Use a sample of the rows.")
+    CELLS.check(rows * columns, "Use a sample of the rows or fewer columns.")

@@ -1,5 +1,6 @@
 """What `runner.run`, `runner.sweep` and `runner.load` return."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -40,12 +41,13 @@ class RunResult(Result):
         """The columns of history.csv, as arrays."""
         return history.read(self.folder)
 
-    def predict(self, data: Any, **dialect: Any) -> "Predictions":
+    def predict(self, data: Any, keep: Sequence[str] = (), **dialect: Any) -> "Predictions":
         """`data` is a file, a data frame, a dict of columns, a list of records or an array.
 
-        For a file, `header`, `decimal`, `encoding` and `sheet` act as those keys of a dataset do.
+        `keep` names columns to copy into `to_frame()`. For a file, `header`, `separator`,
+        `decimal`, `encoding` and `sheet` act as those keys of a dataset do.
         """
-        return _predict(self.folder, data, dialect)
+        return _predict([self.folder], data, keep, dialect)
 
     def __repr__(self) -> str:
         state = self.diagnosis or self.status
@@ -86,9 +88,13 @@ class SweepResult:
             self.folder / name, next(j for j in self._plan.runs if j.name == name), self._plan
         )
 
-    def predict(self, data: Any, **dialect: Any) -> "Predictions":
-        """With the best run."""
-        return self.best.predict(data, **dialect)
+    def predict(self, data: Any, keep: Sequence[str] = (), **dialect: Any) -> "Predictions":
+        """The mean over the best setting's folds or seeds."""
+        best = self.best.folder.name
+        settings = (setting for ranking in self._verdict.rankings for setting in ranking.settings)
+        repeats = next(setting.runs for setting in settings if setting.runs[0].name == best)
+        folders = [self.folder / run.name for run in repeats if run.result.status == "finished"]
+        return _predict(folders, data, keep, dialect)
 
     def __str__(self) -> str:
         return plain("\n".join(terminal.sweep_summary(self.folder, self._plan, self._verdict)))
@@ -104,8 +110,8 @@ class LoneModel:
     def folder(self) -> Path:
         return self.path if self.path.is_dir() else self.path.parent
 
-    def predict(self, data: Any, **dialect: Any) -> "Predictions":
-        return _predict(self.path, data, dialect)
+    def predict(self, data: Any, keep: Sequence[str] = (), **dialect: Any) -> "Predictions":
+        return _predict([self.path], data, keep, dialect)
 
 
 def load(folder: Path, trust: bool = False) -> RunResult | SweepResult | LoneModel:
@@ -121,11 +127,13 @@ def of_folder(folder: Path) -> RunResult | SweepResult:
     return _run(folder, run, plan) if run else SweepResult(folder, plan)
 
 
-def _predict(path: Path, data: Any, dialect: dict[str, Any]) -> "Predictions":
+def _predict(
+    runs: list[Path], data: Any, keep: Sequence[str], dialect: dict[str, Any]
+) -> "Predictions":
     from runner.execution.predictions import predict
-    from runner.tables.files import Dialect  # these import torch and the table libraries
+    from runner.tables.options import Dialect  # these import torch and the table libraries
 
-    return predict(path, data, Dialect(**checked(Dialect, dialect, "dataset.")))
+    return predict(runs, data, Dialect(**checked(Dialect, dialect, "dataset.")), keep)
 
 
 def _run(folder: Path, run: PlannedRun, plan: Plan) -> RunResult:

@@ -21,6 +21,8 @@ from runner.keys import (
     checked,
     keys_of,
 )
+from runner.parts import datasets
+from runner.tables.options import FIRST_RULES, LATEST_RULES
 
 Section = TypeVar("Section")
 
@@ -36,6 +38,7 @@ class DatasetConfig:
     folds: Count | None = None
     fold: Whole = 0
     outliers: Fraction = 0.0
+    rules: Count = FIRST_RULES  # a config that lacks the key was written under the first
     target: str = ""  # here and below: what `_target_` names
     options: dict[str, Any] = field(default_factory=dict)  # for the function that makes the rows
 
@@ -46,6 +49,22 @@ class DatasetConfig:
             raise UserError("dataset.folds=1 leaves no training rows. Use 2 or more.")
         if self.fold >= (self.folds or 1):
             raise UserError(f"dataset.fold={self.fold} needs dataset.folds above {self.fold}.")
+        if self.rules > LATEST_RULES:
+            raise UserError(f"dataset.rules={self.rules} is unknown. Use {LATEST_RULES}.")
+        own_keys = self.part.keys(self)
+        unknown = [f"dataset.{key}" for key in self.options if key not in own_keys]
+        if unknown:
+            choices = (f"dataset.{key}" for key in sorted(own_keys | keys_of(DatasetConfig)))
+            raise UserError(f"Unknown key {unknown[0]}. {suggest(unknown[0], choices)}")
+
+    @property
+    def part(self) -> datasets.Dataset:
+        return datasets.named(self.name)
+
+    @property
+    def source(self) -> str:
+        """The function or the file that the rows come from, or else the dataset's name."""
+        return self.target or self.options.get("path") or self.name
 
 
 @dataclass(frozen=True)
@@ -225,4 +244,6 @@ def _section(
         theirs = [key for key in values if key not in (ours or keys_of(kind))]
         options = {key: values.pop(key) for key in theirs}
         fields["options"] = {key: value for key, value in options.items() if value is not None}
+        if group == "dataset":
+            fields["options"] = options
     return kind(**checked(kind, values, f"{group}."), **fields)

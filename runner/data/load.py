@@ -7,18 +7,17 @@ import numpy as np
 from runner import limits
 from runner.config.schema import Config, DatasetConfig, ModelConfig
 from runner.data.prepared import Data, assemble
-from runner.errors import UserError, suggest
-from runner.keys import checked, keys_of
-from runner.parts.datasets import GENERATORS
+from runner.errors import UserError
 from runner.tables.table import Table
 
-GIVEN_DATA = "given-data.parquet"  # a data frame or arrays from Python, kept with the results
+# A data frame or arrays from Python, kept with the results.
+GIVEN_DATA, GIVEN_ARRAYS = GIVEN_FILES = "given-data.parquet", "given-data.npz"
 
 
 class Loader:
     """Loads data for one launch, and remembers the last so that a sweep reads its file once.
 
-    Relative paths start at `origin`, except for `GIVEN_DATA`, which lies in `folder`.
+    Relative paths start at `origin`, except for `GIVEN_FILES`, which lie in `folder`.
     """
 
     def __init__(self, origin: Path, folder: Path | None = None) -> None:
@@ -27,45 +26,25 @@ class Loader:
         self._data: tuple[object, Data] | None = None
 
     def load(self, config: Config) -> Data:
-        key = (config.dataset, config.model.name, config.loss)
+        dataset = config.dataset
+        key = (dataset, config.model.name, config.loss)
         if self._data is None or self._data[0] != key:
-            self._data = key, assemble(self._rows(config.dataset), config)
+            self._data = None  # frees its memory first
+            options = dataset.part.row_options(dataset)
+            self._data = key, assemble(self.rows(dataset), config, options)
         _check_model(config.model, self._data[1])
         return self._data[1]
 
-    def _rows(self, dataset: DatasetConfig) -> Table:
-        if generator := GENERATORS.get(dataset.name):
-            _refuse_misspelt_keys(dataset, keys_of(generator))
-            options = checked(generator, dataset.options, "dataset.")
-            return generator(np.random.default_rng(dataset.seed), **options)
-        if dataset.name not in ("table", "custom"):
-            raise UserError(
-                f"Unknown dataset '{dataset.name}'. {suggest(dataset.name, GENERATORS)}"
-            )
-        key = (dataset.target, dataset.options, dataset.seed if dataset.target else None)
+    def rows(self, dataset: DatasetConfig) -> Table:
+        seed = dataset.seed if dataset.part.seeded else None
+        key = (dataset.name, dataset.target, dataset.options, dataset.rules, seed)
         if self._table is None or self._table[0] != key:
-            self._table = key, self._users_rows(dataset)
+            self._table = key, dataset.part.rows(dataset, self._locate)
         return self._table[1]
 
-    def _users_rows(self, dataset: DatasetConfig) -> Table:
-        from runner.tables import selection  # imports the table libraries
-
-        if dataset.target:
-            return selection.from_function(dataset)
-        _refuse_misspelt_keys(dataset, keys_of(selection.TableOptions))
-        options = selection.TableOptions(
-            **checked(selection.TableOptions, dataset.options, "dataset.")
-        )
-        if options.path is None:
-            raise UserError("A table needs dataset.path=FILE and dataset.target=COLUMN.")
-        start = self.folder if self.folder and options.path == GIVEN_DATA else self.origin
-        return selection.from_file(start / Path(options.path).expanduser(), options)
-
-
-def _refuse_misspelt_keys(dataset: DatasetConfig, own_keys: set[str]) -> None:
-    for key in dataset.options.keys() - own_keys:
-        choices = (f"dataset.{name}" for name in sorted(own_keys | keys_of(DatasetConfig)))
-        raise UserError(f"Unknown key dataset.{key}. {suggest(f'dataset.{key}', choices)}")
+    def _locate(self, path: str) -> Path:
+        start = self.folder if self.folder and path in GIVEN_FILES else self.origin
+        return start / Path(path).expanduser()
 
 
 def _check_model(model: ModelConfig, data: Data) -> None:

@@ -39,6 +39,8 @@ def pair(target: Column, model: ModelConfig, loss: LossConfig) -> Pairing:
             raise UserError(
                 f"loss={loss.name} needs numbers, but {name} holds text. Use loss=cross_entropy."
             )
+        if target.positive is not None:
+            raise UserError("dataset.positive needs classes, but this is a regression. Remove it.")
         chosen = "mse" if loss.name == "auto" else loss.name
         notes = [f"{name} holds numbers: regression with {chosen}."] if loss.name == "auto" else []
         notes += [f"{name}: {text} counts as {i}." for i, text in enumerate(target.labels or ())]
@@ -57,6 +59,9 @@ def pair(target: Column, model: ModelConfig, loss: LossConfig) -> Pairing:
         )
     limits.CLASSES.check(len(distinct), "Choose another dataset.target.")
     labels: Sequence[Label] | None = (False, True) if target.boolean else target.labels
+    y = np.searchsorted(distinct, target.values).astype(float)
+    if target.positive == distinct[0]:  # the positive class comes last
+        distinct, y = distinct[::-1], 1 - y
     classes = [labels[int(v)] if labels else as_label(v) for v in distinct.tolist()]
     chosen, notes = loss.name, []
     if loss.name == "auto" and len(classes) == 2:
@@ -65,7 +70,6 @@ def pair(target: Column, model: ModelConfig, loss: LossConfig) -> Pairing:
     elif loss.name == "auto":
         chosen = "cross_entropy"
         notes = [f"{name} has {len(classes)} classes: softmax with cross_entropy."]
-    y = np.searchsorted(distinct, target.values).astype(float)
     return Pairing(_name(model, "logistic"), chosen, classes, y, notes)
 
 
@@ -81,7 +85,7 @@ def _classify(target: Column, distinct: Array, model: ModelConfig, loss: LossCon
     if model.name == "linear":
         return False
     codes = distinct[0] in (0, 1) and np.all(np.diff(distinct) == 1)
-    if codes and 3 <= len(distinct) <= 10:
+    if (codes or target.maybe_codes) and 3 <= len(distinct) <= 10:
         fix = (
             "loss=mse for amounts or loss=cross_entropy for classes"
             if loss.name == "auto"

@@ -1,24 +1,27 @@
 """A table's rows, cleaned, split and encoded."""
 
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from runner import limits
 from runner.config.schema import Config, DatasetConfig
-from runner.data.encoding import Feature, Schema
-from runner.data.pairing import Pairing, pair
-from runner.data.splits import Rows, split
-from runner.errors import UserError, counted, listing
-from runner.tables.table import Array, Column, Table
+from runner.data import features, giveaways, notes
+from runner.data.encoding import Feature, Schema, as_inputs
+from runner.data.pairing import pair
+from runner.data.splits import SPLITS, Rows, split
+from runner.errors import UserError, counted
+from runner.tables.options import RowOptions
+from runner.tables.table import Array, Column, Table, is_level, numbered
+
+_OUTLIER_SPREADS = (3, 7)  # how far an outlier is thrown, in standard deviations
 
 
 @dataclass(frozen=True)
 class Data:
-    x: dict[str, Array]  # by split: inputs (D, N) in the data's own units
+    x: dict[str, Array]  # by split: inputs (D, N) in the data's own units, and an array's own type
     y: dict[str, Array]  # by split: numbers, or positions in the schema's classes
     schema: Schema
     model: str  # the model and loss, with `auto` decided
@@ -27,90 +30,148 @@ class Data:
     incomplete: int  # the dropped rows that had a missing value
     notes: list[str]
     source: Table
+    rows: dict[str, Rows] = field(default_factory=dict)  # by split: positions in the source
+    giveaways: list[str] = field(default_factory=list)  # columns that alone tell the target
 
     @cached_property
     def fingerprint(self) -> int:
         """Changes when any value in use does."""
-        checksum = zlib.crc32(
-            repr((self.schema.inputs, self.schema.classes, self.dropped)).encode()
-        )
-        for values in (*self.x.values(), *self.y.values()):
+        schema = self.schema
+        checksum = zlib.crc32(repr((schema.inputs, schema.classes, self.dropped)).encode())
+        inputs = [x if schema.shape is None else x.T for x in self.x.values()]  # as laid in memory
+        for values in (*inputs, *self.y.values()):
             checksum = zlib.crc32(values.data, checksum)
         return checksum
 
+    @cached_property
+    def roles(self) -> np.ndarray:
+        """For each row of the source, its position in `SPLITS`, or -1 if it was dropped."""
+        roles = np.full(len(self.source.target.values), -1, np.int8)
+        for name, rows in self.rows.items():
+            roles[rows] = SPLITS.index(name)
+        return roles
 
-def assemble(table: Table, config: Config) -> Data:
-    columns = [*table.features, table.target]
-    complete = np.flatnonzero(np.logical_and.reduce([~np.isnan(c.values) for c in columns]))
-    if not len(complete):
-        raise UserError(
-            f"Every row has a missing value, most often in '{_gaps(columns)[0][0]}'. "
-            "Name the columns to use with dataset.features=[...]."
-        )
+
+def assemble(table: Table, config: Config, options: RowOptions | None) -> Data:
+    """`options` is None for generated rows, which have nothing to fill or to give away."""
+    dataset, fills = config.dataset, options is not None and options.fills
+    needed = [table.target] if fills else [*table.features, table.target]
+    complete = _complete_rows(needed)
     target = replace(table.target, values=table.target.values[complete])
     pairing = pair(target, config.model, config.loss)
-    splits = split(pairing.y, pairing.classes is not None, table.test_rows, config.dataset)
-    features = [_feature(column, complete[splits["train"]]) for column in table.features]
-    schema = Schema(features, target.name, pairing.classes, pairing.outputs, table.decimal)
+    classifies = pairing.classes is not None
+    test_seed = dataset.seed if options is None or options.first_rules else options.test_seed
+    splits = split(pairing.y, classifies, table.test_rows, dataset, test_seed)
+    train, train_y = complete[splits["train"]], pairing.y[splits["train"]]
+
+    schema = Schema([], target.name, pairing.classes, pairing.outputs, table.reading)
+    if table.array is not None:
+        schema = _of_array(schema, table.array, train, fills)
+    elif options and fills:
+        amounts = None if classifies else train_y
+        found = features.filling(table.features, train, amounts, options.max_categories)
+        schema = replace(schema, features=found)
+    else:
+        schema = replace(schema, features=features.as_they_are(table.features, train))
+        seen = _of_seen_categories(schema, table.features)[complete]
+        splits = {name: rows[seen[rows]] for name, rows in splits.items() if seen[rows].any()}
     _check_width(schema, len(complete))
 
-    seen = np.ones(len(complete), bool)
-    for feature, column in zip(features, table.features, strict=True):
-        if feature.categories is not None:
-            seen &= ~np.isnan(feature.codes(column)[complete])
-    splits = {name: rows[seen[rows]] for name, rows in splits.items() if seen[rows].any()}
-    x = {name: schema.encode(table.features, complete[rows]) for name, rows in splits.items()}
-    y = {name: pairing.y[rows] for name, rows in splits.items()}
-    if config.dataset.outliers:
-        _add_outliers(y["train"], pairing, config.dataset)
+    rows = {name: complete[positions] for name, positions in splits.items()}
+    x = {name: _inputs(schema, table, positions) for name, positions in rows.items()}
+    y = {name: pairing.y[positions] for name, positions in splits.items()}
+    revealing = giveaways.find(table.features, train, train_y, classifies) if options else []
+    if options and not options.first_rules and len(schema.shape or ()) <= 1:
+        _level_rounding(x["train"])
+    if dataset.outliers:
+        _add_outliers(y["train"], classifies, dataset)
 
-    incomplete, unseen = len(table.target.values) - len(complete), int((~seen).sum())
-    notes = [*pairing.notes, *table.notes]
+    incomplete = len(table.target.values) - len(complete)
+    unseen = len(complete) - sum(map(len, rows.values()))
+    said = [*pairing.notes, *table.notes]
     if incomplete:
-        where = listing((f"{name}: {count:,}" for name, count in _gaps(columns)), most=5)
-        notes.append(f"Dropped {counted(incomplete, 'row')} with a missing value (in {where}).")
+        where = notes.by_column(notes.gaps(needed))
+        said.append(f"Dropped {counted(incomplete, 'row')} with a missing value (in {where}).")
     if unseen:
-        notes.append(f"Dropped {counted(unseen, 'row')} with a category that training lacks.")
-    notes += _thin_splits(y, schema, config.dataset)
+        said.append(f"Dropped {counted(unseen, 'row')} with a category that training lacks.")
+    if fills and table.features:
+        said += notes.on_filling(schema, table.features, complete)
+    said += notes.on_giveaways(revealing, target.name)
+    said += notes.on_thin_splits(y, schema, dataset)
     return Data(
-        x, y, schema, pairing.model, pairing.loss, incomplete + unseen, incomplete, notes, table
+        x,
+        y,
+        schema,
+        pairing.model,
+        pairing.loss,
+        dropped=incomplete + unseen,
+        incomplete=incomplete,
+        notes=said,
+        source=table,
+        rows=rows,
+        giveaways=revealing,
     )
 
 
-def _gaps(columns: list[Column]) -> list[tuple[str, int]]:
-    """Names and counts of missing values, most first."""
-    counts = [(column.name, int(np.isnan(column.values).sum())) for column in columns]
-    return sorted((pair for pair in counts if pair[1]), key=lambda pair: -pair[1])
+def _complete_rows(columns: list[Column]) -> Rows:
+    complete = np.flatnonzero(np.logical_and.reduce([~np.isnan(c.values) for c in columns]))
+    if len(complete):
+        return complete
+    if np.isnan(columns[-1].values).all():
+        raise UserError(f"The target '{columns[-1].name}' is empty. Choose another dataset.target.")
+    raise UserError(
+        f"Every row has a missing value, most often in '{next(iter(notes.gaps(columns)))}'. "
+        "Use dataset.missing=fill, or name the columns to use with dataset.features=[...]."
+    )
 
 
-def _thin_splits(y: dict[str, Array], schema: Schema, dataset: DatasetConfig) -> Iterator[str]:
-    for name, fraction in (("val", dataset.val), ("test", dataset.test)):
-        if fraction and name not in y:
-            yield f"There are too few rows for dataset.{name}={fraction} to set any aside."
-        elif schema.classes and name in y:
-            present = set(np.unique(y[name]).tolist())
-            if absent := [label for i, label in enumerate(schema.classes) if i not in present]:
-                yield f"No {name} row is of class {listing(absent, 5)}, which its scores omit."
+def _of_seen_categories(schema: Schema, columns: list[Column]) -> np.ndarray:
+    seen = np.ones(len(columns[0].values) if columns else 0, bool)
+    for feature, column in zip(schema.features, columns, strict=True):
+        if feature.categories is not None:
+            seen &= ~np.isnan(feature.codes(column))
+    return seen
 
 
-def _feature(column: Column, train: Rows) -> Feature:
-    if column.labels is None:
-        return Feature(column.name)
-    return Feature(column.name, [column.labels[int(i)] for i in np.unique(column.values[train])])
+def _of_array(schema: Schema, array: np.ndarray, train: Rows, fills: bool) -> Schema:
+    """A flat row's values have names, by which a file or a frame can give them."""
+    schema = replace(schema, shape=array.shape[1:], dtype=array.dtype.name)
+    if array.ndim > 2:
+        return schema
+    names = numbered(len(schema.inputs))
+    if not fills or array.dtype.kind != "f":  # the mean of ids is no id
+        return replace(schema, features=[Feature(name) for name in names])
+    means = array[train].mean(axis=0, dtype=float).tolist()
+    return replace(schema, features=[Feature(n, fill=m) for n, m in zip(names, means, strict=True)])
+
+
+def _inputs(schema: Schema, table: Table, rows: Rows) -> Array:
+    if table.array is None:
+        return schema.encode(table.features, rows)
+    return as_inputs(table.array[rows])
+
+
+def _level_rounding(x: Array) -> None:
+    """An input that varies only by rounding becomes constant, or scaling would blow that up."""
+    for values in x:
+        if is_level(values[:2]) and is_level(values):
+            values[:] = values[0]
 
 
 def _check_width(schema: Schema, rows: int) -> None:
     if not schema.inputs:
         raise UserError("No column is left to learn from. Name some with dataset.features=[...].")
+    if schema.shape is not None:
+        return
     widest = max(schema.features, key=lambda feature: len(feature.inputs))
     fix = f"Use fewer dataset.features; '{widest.name}' alone makes {len(widest.inputs):,} columns."
     limits.COLUMNS.check(len(schema.inputs), fix)
     limits.CELLS.check(rows * (len(schema.inputs) + schema.outputs - 1), fix)
 
 
-def _add_outliers(y: Array, pairing: Pairing, dataset: DatasetConfig) -> None:
-    if pairing.classes is not None:
+def _add_outliers(y: Array, classifies: bool, dataset: DatasetConfig) -> None:
+    if classifies:
         raise UserError("dataset.outliers needs a numeric target. Set it to 0.")
     rng = np.random.default_rng([dataset.seed, 2])
     rows = rng.choice(len(y), round(dataset.outliers * len(y)), replace=False)
-    y[rows] += y.std() * rng.uniform(3, 7, len(rows))
+    y[rows] += y.std() * rng.uniform(*_OUTLIER_SPREADS, len(rows))

@@ -1,6 +1,6 @@
-"""Applies a stored model to new rows."""
+"""Applies stored models to new rows."""
 
-import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,26 +8,28 @@ from typing import Any
 import numpy as np
 
 from runner.analysis import scores
-from runner.data.encoding import Schema
 from runner.errors import UserError
-from runner.execution import inference
+from runner.execution import inference, new_rows
 from runner.store import files, run_files
-from runner.store.model import StoredModel
-from runner.tables import frames
-from runner.tables.files import Dialect, read
+from runner.store.model import SharedModel
+from runner.tables.options import Dialect
 from runner.tables.sheet import Sheet
 from runner.tables.table import Array, Label
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """One entry for each input row. A row with a missing value or an unseen category is empty."""
+    """One entry for each input row. It is empty only where the model was trained not to fill."""
 
     prediction: np.ndarray  # numbers, with NaN for empty; or class labels, with None
     probabilities: dict[Label, Array]  # by class; empty for regression
+    kept: dict[str, list[Any]]  # the input's columns that were asked for
     empty: int
-    unusable_columns: list[str]  # where the empty rows' faults lie
-    skipped: int  # rows of a file that were blank throughout, and have no entry
+    missing: dict[str, int]  # by column, the values that were missing
+    unknown: dict[str, int]  # by column, the categories that were rare in training, or unseen
+    runs: list[Path]  # whose predictions were averaged
+    lines: np.ndarray  # each entry's place below the header, where a file has blank lines
+    index: Any = None  # of the data frame that was given
 
     def __len__(self) -> int:
         return len(self.prediction)
@@ -38,59 +40,103 @@ class Predictions:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.prediction, dtype, copy=copy)
 
+    @property
+    def skipped(self) -> int:
+        """Blank lines of a file, which have no entry."""
+        return int(self.lines[-1]) + 1 - len(self) if len(self) else 0
+
+    def to_frame(self) -> Any:
+        """A pandas frame, with the index of the frame that was given."""
+        try:
+            import pandas
+        except ImportError as error:
+            raise UserError("to_frame needs pandas. Install it: pip install pandas") from error
+        return pandas.DataFrame(self._columns(), index=self.index)
+
     def to_csv(self) -> str:
-        header = ["prediction", *(f"probability_{label}" for label in self.probabilities)]
-        columns = [
-            [value if value == value else None for value in column.tolist()]  # not NaN
-            for column in (self.prediction, *self.probabilities.values())
-        ]
-        return files.csv_text([header]) + files.csv_text(zip(*columns, strict=True))
+        """A blank line of the input stays one, so that the two line up in a spreadsheet."""
+        columns = self._columns()
+        cells = [_without_nan(values) for values in columns.values()]
+        rows: list[Sequence[Any]] = [()] * (len(self) + self.skipped)
+        for line, row in zip(self.lines.tolist(), zip(*cells, strict=True), strict=True):
+            rows[line] = row
+        return files.csv_text([list(columns), *rows])
+
+    def _columns(self) -> dict[str, Any]:
+        ours = {"prediction": self.prediction}
+        ours |= {f"probability_{label}": p for label, p in self.probabilities.items()}
+        kept = {f"{name}_input" if name in ours else name: v for name, v in self.kept.items()}
+        return kept | ours
 
 
-def predict(folder: Path, data: Any, dialect: Dialect) -> Predictions:
-    """`data` is a file, a data frame, a dict of columns, a list of records or an array."""
-    result = run_files.read_result(folder)
-    if result and result.status in ("diverged", "failed"):
-        raise UserError(
-            f"The run in {folder} {result.status}, so it cannot predict. Train it again."
-        )
-    model = StoredModel.read(folder)
-    schema, rows = model.schema, _sheet(data, model.schema, dialect)
-    columns = [
-        (rows.numbers if feature.categories is None else rows.categories)(
-            rows.find(feature.name, "the model")
-        )
-        for feature in schema.features
-    ]
-    x = schema.encode(columns, np.arange(len(rows.table)))
-    pairs = zip(schema.features, columns, strict=True)
-    unusable = {feature.name: np.isnan(feature.codes(column)) for feature, column in pairs}
-    empty = np.logical_or.reduce(list(unusable.values()))
-    counts = int(empty.sum()), [name for name in unusable if unusable[name].any()], rows.gaps
-    x[:, empty] = 0
-    z = inference.outputs(model, x, folder)
-    if schema.classes is None:
-        return Predictions(np.where(empty, np.nan, z), {}, *counts)
-    labels = np.array([*schema.classes, None], object)[
-        np.where(empty, -1, scores.predicted_classes(z))
-    ]
-    chances = np.where(empty, np.nan, scores.probabilities(z))
-    return Predictions(labels, dict(zip(schema.classes, chances, strict=True)), *counts)
+def predict(
+    runs: list[Path], data: Any, dialect: Dialect, keep: str | Sequence[str] = ()
+) -> Predictions:
+    """The mean of the runs' amounts or probabilities. They are repeats of one setting.
+
+    `data` is a file, a data frame, a dict of columns, a list of records or an array.
+    """
+    names = [keep] if isinstance(keep, str) else list(keep)
+    first = _model(runs[0])
+    classes = first.schema.classes
+    rows = new_rows.read(data, first.schema, dialect, names)
+    kept = _kept(rows, names)
+
+    inputs = new_rows.encode(rows, first.schema)
+    answers = _answers(first, inputs, runs[0])
+    total, count = np.where(inputs.empty, 0, answers), (~inputs.empty).astype(int)
+    for folder in runs[1:]:
+        model = _model(folder)
+        if model.schema.classes != classes:
+            raise UserError(f"{folder} has other classes than {runs[0]}. Name one run.")
+        own = new_rows.encode(rows, model.schema)
+        total += np.where(own.empty, 0, _answers(model, own, folder))
+        count += ~own.empty
+    empty = count == 0
+    mean = np.where(empty, np.nan, total / np.maximum(count, 1))
+
+    prediction, probabilities = mean, {}
+    if classes is not None:
+        prediction = np.array([*classes, None], object)[np.where(empty, -1, total.argmax(0))]
+        probabilities = dict(zip(classes, mean, strict=True))
+    return Predictions(
+        prediction,
+        probabilities,
+        kept,
+        int(empty.sum()),
+        inputs.gaps,
+        inputs.unknown,
+        runs,
+        rows.row_numbers - rows.first_row if isinstance(rows, Sheet) else np.arange(len(rows)),
+        index=getattr(data, "index", None) if hasattr(data, "columns") else None,
+    )
 
 
-def _sheet(data: Any, schema: Schema, dialect: Dialect) -> Sheet:
-    names = [feature.name for feature in schema.features]
-    if isinstance(data, str | os.PathLike):
-        return read(Path(data), names, dialect, wary=schema.decimal == "comma")
-    if hasattr(data, "keys") and set(names) <= set(data.keys()) and not frames.has_names(data):
-        data = dict(data)  # one row of a data frame
-    table = frames.to_arrow(data)
-    if not frames.has_names(data):  # columns are in the order that the model was trained with
-        if table.num_columns == 1 and len(table) == len(names) > 1:
-            table = frames.to_arrow([table[0].to_pylist()])
-        if table.num_columns != len(names):
-            raise UserError(
-                f"The data has {table.num_columns} columns. Give these {len(names)}: {names}."
-            )
-        table = table.rename_columns(names)
-    return Sheet.of(table, "The data")
+def _model(folder: Path) -> SharedModel:
+    result = run_files.read_result(folder) if folder.is_dir() else None
+    if result and result.status == "failed":
+        raise UserError(f"The run in {folder} failed, so it cannot predict. Train it again.")
+    model = SharedModel.read(folder)
+    if model.status == "diverged":
+        raise UserError(f"The run in {folder} diverged, so it cannot predict. Train it again.")
+    return model
+
+
+def _answers(model: SharedModel, inputs: new_rows.Inputs, folder: Path) -> Array:
+    """Amounts (N,), or probabilities (C, N)."""
+    z = inference.outputs(model, inputs.x, folder)
+    return z if model.schema.classes is None else scores.probabilities(z)
+
+
+def _kept(rows: Sheet | np.ndarray, names: list[str]) -> dict[str, list[Any]]:
+    if not names:
+        return {}
+    if not isinstance(rows, Sheet):
+        raise UserError("An array has no columns to keep. Remove --keep.")
+    positions = (rows.find(name, "--keep") for name in names)
+    return {rows.names[at]: rows.table[at].to_pylist() for at in positions}
+
+
+def _without_nan(values: np.ndarray | list[Any]) -> list[Any]:
+    cells = values.tolist() if isinstance(values, np.ndarray) else values
+    return [None if cell != cell else cell for cell in cells]

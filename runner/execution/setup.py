@@ -53,7 +53,9 @@ class Setup:
     @cached_property
     def input_sizes(self) -> Array:
         """The root mean square of each input in the data's own units, then 1 for the bias."""
-        return np.array([*(math.sqrt(x @ x / len(x)) for x in self.data.x["train"]), 1])
+        return np.array(
+            [*(math.sqrt(x @ x / len(x)) for x in np.asarray(self.data.x["train"], float)), 1]
+        )
 
     @torch.no_grad()
     def outputs(self, theta: Tensor, x: Tensor) -> Array:
@@ -84,13 +86,12 @@ class Setups:
     def for_runs(self, runs: Sequence[PlannedRun]) -> Setup:
         """Also fingerprints the user's data, and refuses data that no longer matches."""
         config = runs[0].config
-        if config.dataset.name in ("table", "custom"):
+        if config.dataset.part.users_rows:
             fingerprint = self.loader.load(config).fingerprint
             for run in runs:
                 if run.fingerprint not in (None, fingerprint):
-                    source = config.dataset.options.get("path") or config.dataset.target
                     fix = "Restore it, or start a new run."
-                    raise UserError(f"The data in {source} has changed. {fix}")
+                    raise UserError(f"The data in {config.dataset.source} has changed. {fix}")
                 run.fingerprint = fingerprint
         return self.get(config)
 
@@ -132,7 +133,7 @@ def _build(config: Config, data: Data) -> Setup:
     scaling = Scaling.identity(len(data.schema.inputs))
     if config.dataset.standardize:
         target = None if classifies else data.y["train"]
-        scaling = Scaling.fit(data.x["train"], target, _whitens(config))
+        scaling = Scaling.fit(np.asarray(data.x["train"], float), target, _whitens(config))
     loss = _loss(replace(config.loss, name=data.loss), scaling, data.model == "logistic")
 
     splits, exact = {}, {}

@@ -1,90 +1,178 @@
-"""The built-in datasets. Each keyword is a key of the dataset's YAML file."""
+"""The datasets. Each states its keys, its facts, and how it makes its rows.
 
-from collections.abc import Callable
+The table libraries are imported only when a user's rows are read.
+"""
+
+import inspect
+import random
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
-from numpy.random import Generator
 
-from runner import limits
-from runner.errors import UserError
-from runner.keys import Count, Matrix, Number, Numbers, Positive, Size, Whole
-from runner.tables.table import Array, Column, Table
+from runner import usercode
+from runner.errors import UserError, suggest
+from runner.keys import checked, keys_of
+from runner.parts.generators import GENERATORS
+from runner.tables.options import FIRST_RULES, ArrayOptions, FrameOptions, RowOptions, TableOptions
+from runner.tables.table import Table
 
+_FIRST_CUSTOM_KEYS = frozenset({"target", "features", "categorical"})
 
-def linear(
-    rng: Generator, rows: Count, test_rows: Whole, spacing: Positive, weight: Number, bias: Number
-) -> Table:
-    _check_size(rows, 1)
-    x = np.arange(rows) * spacing
-    return Table([Column("x", x)], Column("y", weight * x + bias), test_rows, ([weight], bias))
+Locate = Callable[[str], Path]  # from the path in a config to the file
 
 
-def multivariate(
-    rng: Generator, rows: Count, test_rows: Whole, weights: Numbers, bias: Number, noise: Size
-) -> Table:
-    _check_size(rows + test_rows, len(weights))
-    x = rng.standard_normal((len(weights), rows + test_rows))
-    y = np.array(weights) @ x + bias + noise * rng.standard_normal(rows + test_rows)
-    return Table(_numbered(x), Column("y", y), test_rows, (weights, bias), plot_inputs=False)
+class Given(Protocol):
+    """What a dataset sees of its config."""
+
+    @property
+    def seed(self) -> int: ...
+    @property
+    def rules(self) -> int: ...
+    @property
+    def target(self) -> str: ...
+    @property
+    def options(self) -> Mapping[str, Any]: ...
 
 
-def hours(rng: Generator, hours: Numbers, passed: Numbers, plot_until: Positive) -> Table:
-    if len(hours) != len(passed):
-        raise UserError(
-            "dataset.hours and dataset.passed differ in length. Give one of each a row."
-        )
-    x, y = np.array(hours, float), np.array(passed, float)
-    return Table([Column("hours", x)], Column("passed", y), plot_span=(0, max(plot_until, *hours)))
+class Dataset(Protocol):
+    users_rows: bool  # they can change behind a stored run, so are fingerprinted
+    runs_code: bool  # the user's, which may need torch and may fail
+    seeded: bool  # `dataset.seed` changes the rows themselves
+
+    def keys(self, given: Given) -> set[str]:
+        """Those that it accepts, beside the keys of every dataset."""
+
+    def row_options(self, given: Given) -> RowOptions | None:
+        """How to fill and split its rows; None if they are generated."""
+
+    def rows(self, given: Given, locate: Locate) -> Table: ...
 
 
-def plane(
-    rng: Generator, rows: Count, test_rows: Whole, length: Positive, spread: Size, noise: Size
-) -> Table:
-    _check_size(rows, 2)
-    x = np.linspace(0, length, rows)
-    y, z = x + rng.uniform(0, spread, rows), x + rng.uniform(0, noise, rows)
-    return Table([Column("x", x), Column("y", y)], Column("z", z), test_rows, ([1, 0], noise / 2))
+@dataclass
+class Generated:
+    generator: Callable[..., Table]
+    users_rows, runs_code, seeded = False, False, True
+
+    def keys(self, given: Given) -> set[str]:
+        return keys_of(self.generator)
+
+    def row_options(self, given: Given) -> None:
+        return None
+
+    def rows(self, given: Given, locate: Locate) -> Table:
+        options = checked(self.generator, given.options, "dataset.")
+        return self.generator(np.random.default_rng(given.seed), **options)
 
 
-def blobs(
-    rng: Generator, centers: Matrix, spread: Size, rows_per_class: Count, test_rows_per_class: Whole
-) -> Table:
-    per_class = rows_per_class + test_rows_per_class
-    _check_size(per_class * len(centers), len(centers[0]))
-    classes = np.tile(np.arange(len(centers)), per_class)
-    x = np.array(centers, float)[classes].T
-    x = x + spread * rng.standard_normal(x.shape)
-    target = Column("class", classes.astype(float))
-    return Table(_numbered(x), target, test_rows_per_class * len(centers))
+class TableFile:
+    users_rows, runs_code, seeded = True, False, False
+
+    def keys(self, given: Given) -> set[str]:
+        return keys_of(TableOptions)
+
+    def row_options(self, given: Given) -> TableOptions:
+        return TableOptions(given.rules, **checked(TableOptions, given.options, "dataset."))
+
+    def rows(self, given: Given, locate: Locate) -> Table:
+        from runner.tables import selection
+
+        options = self.row_options(given)
+        if options.path is None:
+            raise UserError("A table needs dataset.path=FILE and dataset.target=COLUMN.")
+        return selection.from_file(locate(options.path), options)
 
 
-def moons(rng: Generator, rows: Count, noise: Size) -> Table:
-    _check_size(rows, 2)
-    classes, angle = np.arange(rows) % 2, rng.uniform(0, np.pi, rows)
-    arc = np.array([np.cos(angle), np.sin(angle)])
-    x = np.where(classes, np.array([[1], [0.5]]) - arc, arc) + rng.normal(0, noise, (2, rows))
-    return Table(_numbered(x), Column("class", classes.astype(float)))
+class ArrayFile:
+    users_rows, runs_code, seeded = True, False, False
+
+    def keys(self, given: Given) -> set[str]:
+        return keys_of(ArrayOptions)
+
+    def row_options(self, given: Given) -> ArrayOptions:
+        return ArrayOptions(given.rules, **checked(ArrayOptions, given.options, "dataset."))
+
+    def rows(self, given: Given, locate: Locate) -> Table:
+        from runner.tables import arrays
+
+        options = self.row_options(given)
+        if options.path is None:
+            raise UserError("dataset=arrays needs dataset.path=FILE.npz, which holds x and y.")
+        x, y = arrays.read(locate(options.path), "x", "y")
+        return arrays.table_of(x, y, options)
 
 
-def circles(rng: Generator, rows: Count, noise: Size, inner_radius: Size) -> Table:
-    _check_size(rows, 2)
-    classes, angle = np.arange(rows) % 2, rng.uniform(0, 2 * np.pi, rows)
-    ring = np.where(classes, inner_radius, 1) * np.array([np.cos(angle), np.sin(angle)])
-    x = ring + rng.normal(0, noise, (2, rows))
-    return Table(_numbered(x), Column("class", classes.astype(float)))
+class Function:
+    """The user's own, which gets every key that a table has not, and `seed` if it takes one."""
+
+    users_rows, runs_code, seeded = True, True, True
+
+    def keys(self, given: Given) -> set[str]:
+        return set(given.options)  # the function's signature judges them
+
+    def row_options(self, given: Given) -> FrameOptions:
+        ours = {key: value for key, value in given.options.items() if self._is_ours(key, given)}
+        return FrameOptions(given.rules, **checked(FrameOptions, ours, "dataset."))
+
+    def rows(self, given: Given, locate: Locate) -> Table:
+        from runner.tables import arrays, frames, selection
+        from runner.tables.sheet import Sheet
+
+        options, made = self.row_options(given), self._call(given)
+        made = getattr(made, "tensors", made)  # of a TensorDataset
+        if not frames.is_pair(made):
+            return selection.select(Sheet.of(frames.to_arrow(made), given.target), options)
+        if arrays.holds_numbers(made[0]) and not options.first_rules:
+            return arrays.table_of(made[0], made[1], options)
+        table, features = frames.with_target(*made)
+        options = replace(options, target=table.column_names[-1])
+        if features:
+            options = replace(options, features=features, totals=False)
+        return selection.select(Sheet.of(table, given.target), options)
+
+    def _call(self, given: Given) -> Any:
+        function = usercode.locate("dataset", given.target)
+        arguments = {k: v for k, v in given.options.items() if not self._is_ours(k, given)}
+        if given.rules == FIRST_RULES:
+            arguments = {key: value for key, value in arguments.items() if value is not None}
+        if "seed" in inspect.signature(function).parameters:
+            arguments["seed"] = given.seed
+        usercode.check_call("dataset", function, arguments)
+        with _seeded(given.seed):
+            return function(**arguments)
+
+    def _is_ours(self, key: str, given: Given) -> bool:
+        return key in (_FIRST_CUSTOM_KEYS if given.rules == FIRST_RULES else keys_of(FrameOptions))
 
 
-GENERATORS: dict[str, Callable[..., Table]] = {
-    generator.__name__: generator
-    for generator in (linear, multivariate, hours, plane, blobs, moons, circles)
+DATASETS: dict[str, Dataset] = {
+    **{generator.__name__: Generated(generator) for generator in GENERATORS},
+    "table": TableFile(),
+    "arrays": ArrayFile(),
+    "custom": Function(),
 }
 
 
-def _numbered(x: Array) -> list[Column]:
-    return [Column(f"x{i}", values) for i, values in enumerate(x, 1)]
+def named(name: str) -> Dataset:
+    if name not in DATASETS:
+        raise UserError(f"Unknown dataset '{name}'. {suggest(name, DATASETS)}")
+    return DATASETS[name]
 
 
-def _check_size(rows: int, columns: int) -> None:
-    limits.ROWS.check(rows, "Generate fewer rows.")
-    limits.COLUMNS.check(columns, "Generate fewer features.")
-    limits.CELLS.check(rows * columns, "Generate fewer rows or features.")
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """The global generators, so that the same config gives the same rows."""
+    import torch
+
+    states = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng([]):
+        for start in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+            start(seed % 2**32)
+        try:
+            yield
+        finally:
+            random.setstate(states[0])
+            np.random.set_state(states[1])

@@ -2,6 +2,12 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
+from contextlib import suppress
+
+import numpy as np
+
+from runner.tables.table import Array
 
 MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "nan", "null", "?", "<na>", "#n/a", "#div/0!", "#value!", "#ref!"}
@@ -35,3 +41,11 @@ DATE = (
 def name_key(name: str) -> str:
     """What is left of a column's name without letter case, extra spaces or a comment sign."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().removeprefix("# ").split())
+
+
+def without(values: Array, missing_values: Iterable[str]) -> Array:
+    """With NaN for the numbers that the user says stand for a missing value."""
+    for spelling in missing_values:
+        with suppress(ValueError):  # a word, which no number equals
+            values = np.where(values == float(spelling), np.nan, values)
+    return values

@@ -1,168 +1,193 @@
 """Picks the target and the usable features of a user's table."""
 
-import inspect
-import math
-import random
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow
 
-from runner import usercode
-from runner.config.schema import DatasetConfig
-from runner.errors import UserError, listing
-from runner.keys import Name, Names, checked
-from runner.tables import files, frames
-from runner.tables.cells import name_key
-from runner.tables.sheet import Sheet
-from runner.tables.table import Column, Table
-
-_INDEX_NAME = re.compile(r"|unnamed: \d+|__index_level_\d+__|(.*[_ .-])?(id|idx|index)|rownames")
-_COUNTER_NAME = re.compile(r"#|no\.?|nr\.?|row.*|obs.*|.*(number|id)|序号|编号")
-_DATE_NAME = re.compile(r"(.*[_ .-])?(date|datetime|timestamp|datum|日期)([_ .-].*)?")
-_POSTCODE_NAME = re.compile(r"(zip|post|postal)[_ -]?code|zip|plz")
-_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean|合计|总计):?")
-
-
-@dataclass(frozen=True)
-class TableOptions(files.Dialect):
-    path: Name | None = None
-    target: Name | None = None
-    features: Names | None = None
-    categorical: Names | None = None
+from runner.errors import UserError, listing, suggest
+from runner.tables import files, guesses, labels
+from runner.tables.options import FrameOptions, RowOptions, TableOptions
+from runner.tables.sheet import Sheet, Wanted
+from runner.tables.table import Column, Reading, Table, as_label
 
 
 def from_file(path: Path, options: TableOptions) -> Table:
-    sheet = files.read(path, [options.target] if options.target else [], options)
-    table = select(sheet, options)
-    del sheet
+    as_text = () if options.first_rules else options.categorical or ()
+    wanted = Wanted([options.target] if options.target else [], as_text)
+    table = select(files.read(path, wanted, options), options)
     pyarrow.default_memory_pool().release_unused()  # several times the table, which training needs
+    if table.reading.encoding and not options.encoding:
+        table.notes.append(
+            f"{path.name} is not UTF-8, and was read as {table.reading.encoding}. If its words "
+            "look wrong, name its encoding, as in dataset.encoding=gbk."
+        )
     return table
 
 
-def from_function(dataset: DatasetConfig) -> Table:
-    """Call the user's function, with `seed` if it takes one."""
-    function = usercode.locate("dataset", dataset.target)
-    arguments = dict(dataset.options)
-    ours = {key: arguments.pop(key, None) for key in ("target", "features", "categorical")}
-    options = TableOptions(**checked(TableOptions, ours, "dataset."))
-    if "seed" in inspect.signature(function).parameters:
-        arguments["seed"] = dataset.seed
-    usercode.check_call("dataset", function, arguments)
-    with _seeded(dataset.seed):
-        made = function(**arguments)
-    made = getattr(made, "tensors", made)  # of a TensorDataset
-    if isinstance(made, tuple) and len(made) == 2:
-        table, features = frames.with_target(*made)
-        options = replace(
-            options, target=table.column_names[-1], features=features or options.features
-        )
-    else:
-        table = frames.to_arrow(made)
-    return select(Sheet.of(table, dataset.target), options)
-
-
-@contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """The global generators, so that the same config gives the same rows."""
-    import torch
-
-    states = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng([]):
-        for start in (random.seed, np.random.seed, torch.default_generator.manual_seed):
-            start(seed % 2**32)
-        try:
-            yield
-        finally:
-            random.setstate(states[0])
-            np.random.set_state(states[1])
-
-
-def select(sheet: Sheet, options: TableOptions) -> Table:
+def select(sheet: Sheet, options: FrameOptions) -> Table:
+    sheet = replace(sheet, missing_values=options.missing_values or ())
+    if options.totals:
+        sheet = sheet.without_last_row()
     if len(sheet.table) < 2:
         raise UserError(f"{sheet.source} has fewer than two rows of data. Check the file.")
     if options.target is None and not sheet.headerless:
         columns = listing(filter(None, sheet.names), most=200)
         raise UserError(f"Name the column to predict with dataset.target=COLUMN. One of: {columns}")
-    target = sheet.find(options.target or sheet.names[-1], "dataset.target")
-    categorical = {sheet.find(name, "dataset.categorical") for name in options.categorical or ()}
-    _refuse_totals(sheet, [])
-    if sheet.holds_dates(target):
-        raise UserError(f"The target '{sheet.names[target]}' holds dates. Choose another.")
+    if options.totals is None and guesses.is_labelled_total(sheet):
+        raise _totals_error(sheet)
 
-    def column(at: int) -> Column:
-        postcodes = _POSTCODE_NAME.fullmatch(name_key(sheet.names[at]))
-        if at in categorical or postcodes or sheet.share_of_numbers(at) < 0.5:
-            return sheet.categories(at)
-        fix = f", or if the column holds categories, add dataset.categorical=[{sheet.names[at]}]"
-        return sheet.numbers(at, fix)
-
-    features, left_out = [], []
-    if options.features is not None:
-        chosen = dict.fromkeys(sheet.find(name, "dataset.features") for name in options.features)
-        if target in chosen:
-            raise UserError(
-                f"dataset.features holds the target '{sheet.names[target]}'. Remove it."
-            )
-        features = [column(at) for at in chosen]
+    picker = _Picker(
+        sheet,
+        options,
+        sheet.find(options.target or sheet.names[-1], "dataset.target"),
+        sheet.find_all(options.categorical, "dataset.categorical"),
+        sheet.find_all(options.numeric, "dataset.numeric"),
+        sheet.find_all(options.exclude, "dataset.exclude"),
+    )
+    target = picker.target()
+    if options.features is None:
+        features, left_out = picker.usable_features(target)
     else:
+        features, left_out = picker.named_features(options.features), []
+    if options.totals is None and guesses.ends_in_sums([*features, target]):
+        raise _totals_error(sheet)
+    if not features and left_out:
+        raise UserError(
+            f"No column is left to learn from. Left out: {listing(left_out)}. "
+            "Name some with dataset.features=[...]."
+        )
+    reading = Reading(sheet.decimal, sheet.encoding, sheet.missing_values)
+    return Table(features, target, notes=picker.notes(features, target, left_out), reading=reading)
+
+
+def with_positive(target: Column, options: RowOptions) -> Column:
+    """The target, marked with the value that `dataset.positive` names."""
+    if options.positive is None:
+        return target
+    values = np.unique(target.values[~np.isnan(target.values)]).tolist()
+    if len(values) != 2:
+        raise UserError(
+            f"dataset.positive needs two classes, but '{target.name}' has {len(values):,} values. "
+            "Remove it."
+        )
+    names = [target.labels[int(v)] if target.labels else str(as_label(v)) for v in values]
+    wanted = str(options.positive)
+    for key in (str, labels.loose):
+        for name, value in zip(names, values, strict=True):
+            if key(name) == key(wanted):
+                return replace(target, positive=value)
+    raise UserError(
+        f"dataset.positive={wanted} is not in '{target.name}'. {suggest(wanted, names)}"
+    )
+
+
+@dataclass(frozen=True)
+class _Picker:
+    """The sheet, and the positions of the columns that the user has said something about."""
+
+    sheet: Sheet
+    options: FrameOptions
+    target_at: int
+    categorical: set[int]
+    numeric: set[int]
+    excluded: set[int]
+
+    def target(self) -> Column:
+        at = self.target_at
+        if self.sheet.holds_dates(at) and not self._declared(at):
+            raise UserError(
+                f"The target '{self.sheet.names[at]}' holds dates. Choose another, or add it to "
+                "dataset.numeric for days or to dataset.categorical for classes."
+            )
+        target = with_positive(self._column(at), self.options)
+        if self.options.first_rules or at in self.numeric:
+            return target
+        return replace(target, maybe_codes=guesses.might_be_class_codes(target))
+
+    def named_features(self, names: tuple[str, ...]) -> list[Column]:
+        chosen = dict.fromkeys(self.sheet.find(name, "dataset.features") for name in names)
+        if self.target_at in chosen:
+            name = self.sheet.names[self.target_at]
+            raise UserError(f"dataset.features holds the target '{name}'. Remove it.")
+        return [self._column(at) for at in chosen if at not in self.excluded]
+
+    def usable_features(self, target: Column) -> tuple[list[Column], list[str]]:
+        """The columns that look usable, and a word on each of the others."""
+        sheet, options = self.sheet, self.options
+        features, reasons = [], {}
         for at, name in enumerate(sheet.names):
-            if at == target:
+            if at == self.target_at or at in self.excluded:
                 continue
-            found = None if at not in categorical and sheet.holds_dates(at) else column(at)
-            reason = "dates" if found is None else _unusable(found, at in categorical)
-            if found is None or reason:
-                left_out.append(f"{name or f'unnamed column {at + 1}'} ({reason})")
+            if sheet.holds_dates(at) and not self._declared(at):
+                reasons[name or f"unnamed column {at + 1}"] = "dates"
+                continue
+            column = self._column(at)
+            reason = guesses.unusable(
+                column, self._declared(at), options.fills, options.first_rules
+            )
+            if reason:
+                reasons[name or f"unnamed column {at + 1}"] = reason
             else:
                 sheet.find(name, "the model")  # refuses a name that two columns share
-                features.append(found)
-    notes = [f"Left out: {listing(left_out)}."] if left_out else []
-    if names := [feature.name for feature in features if feature.labels]:
-        notes.append(f"Categories: {listing(names)}.")
-    _refuse_totals(sheet, [*features, answers := column(target)])
-    return Table(features, answers, notes=notes, decimal=sheet.decimal)
+                features.append(column)
+
+        redundant = {} if options.first_rules else self._redundant(features, target)
+        left_out = [f"{name} ({reason})" for name, reason in (reasons | redundant).items()]
+        return [column for column in features if column.name not in redundant], left_out
+
+    def notes(self, features: list[Column], target: Column, left_out: list[str]) -> list[str]:
+        notes = []
+        if left_out:
+            notes.append(f"Left out: {listing(left_out)}.")
+        if categories := [column.name for column in features if column.labels]:
+            notes.append(f"Categories: {listing(categories)}.")
+        if dates := [column.name for column in features if column.date_format]:
+            notes.append(f"Counted in days since 1970: {listing(dates)}.")
+        for column in (target, *features):
+            if column.labels:
+                at = self.sheet.find(column.name, "the model")
+                notes += guesses.spelling_notes(self.sheet, at, column)
+        return notes
+
+    def _redundant(self, features: list[Column], target: Column) -> dict[str, str]:
+        reasons = {copy: f"repeats {name}" for copy, name in guesses.copies(features).items()}
+        if self.sheet.headerless and guesses.starts_with_counter(features, target):
+            reasons[features[0].name] = "index"
+        declared = {self.sheet.names[at] for at in self.numeric}
+        return {name: reason for name, reason in reasons.items() if name not in declared}
+
+    def _declared(self, at: int) -> bool:
+        return at in self.categorical or at in self.numeric
+
+    def _column(self, at: int) -> Column:
+        sheet, options, name = self.sheet, self.options, self.sheet.names[at]
+        if at in self.categorical:
+            return self._categories(at)
+        if sheet.holds_dates(at) and not options.first_rules:
+            return sheet.days(at, options.date_format)
+        if at in self.numeric:
+            return sheet.numbers(at)
+        is_target = at == self.target_at
+        if guesses.holds_categories(sheet, at) or (
+            not is_target and guesses.holds_codes(sheet, at)
+        ):
+            return self._categories(at)
+        fix = f", or if the column holds categories, add dataset.categorical=[{name}]"
+        if not is_target:
+            fix += f", or to leave it out, dataset.exclude=[{name}]"
+        return sheet.numbers(at, fix)
+
+    def _categories(self, at: int) -> Column:
+        if self.options.first_rules:
+            return self.sheet.categories(at, match_case=False, strip_zeros=True)
+        return self.sheet.categories(at, self.options.match_case)
 
 
-def _unusable(column: Column, categorical: bool) -> str | None:
-    values, key = column.values[~np.isnan(column.values)], name_key(column.name)
-    if not len(values):
-        return "empty"
-    if values.min() == values.max():
-        return "constant"
-    if not key:
-        return "index"
-    if categorical:
-        return None
-    if len(values) < len(column.values) / 2:
-        return "mostly empty"
-    if column.labels:
-        distinct = len(column.labels)
-        free = distinct == len(values) > 2 or distinct > max(20, len(values) / 2)
-        return ("index" if _INDEX_NAME.fullmatch(key) else "free text") if free else None
-    if _INDEX_NAME.fullmatch(key) or _COUNTER_NAME.fullmatch(key):
-        steps = np.diff(np.sort(values))
-        identifies = not np.any(values % 1) and np.all(steps > 0)
-        measure = bool(re.search(r".[_ .-]index$", key)) or not _INDEX_NAME.fullmatch(key)
-        if key in ("id", "index") or (identifies and (not measure or np.all(steps == 1))):
-            return "index"
-    if _DATE_NAME.fullmatch(key) and values.min() > 10_000:  # serial days, yyyymmdd or seconds
-        return "dates"
-    return None
-
-
-def _refuse_totals(sheet: Sheet, columns: list[Column]) -> None:
-    """A row of totals, known by its label or its sums, would pass for one enormous observation."""
-    first = sheet.table[0]
-    cell = str(first[-1].as_py())
-    labelled = _TOTAL.fullmatch(name_key(cell)) and first.to_pylist().count(cell) == 1
-    numbers = [c.values for c in columns if not c.labels and abs(c.values[-1]) > 1]
-    sums = sum(
-        math.isclose(v[:-1].sum(where=v[:-1] == v[:-1]), v[-1], rel_tol=1e-4) for v in numbers
+def _totals_error(sheet: Sheet) -> UserError:
+    """A row of totals would pass for one enormous observation."""
+    return UserError(
+        f"{sheet.source}, row {sheet.row_numbers[-1]} looks like a row of totals. Add "
+        "dataset.totals=true to leave it out, or dataset.totals=false if it is data."
     )
-    if labelled or (sums >= 2 and len(first) > 4):
-        row = sheet.row_numbers[-1]
-        raise UserError(f"{sheet.source}, row {row} looks like a row of totals. Remove it.")

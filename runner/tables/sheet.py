@@ -1,9 +1,9 @@
-"""A table as it was read, and its columns as numbers or categories."""
+"""A table as it was read, and its columns as numbers, days or categories."""
 
-import unicodedata
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +11,22 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from runner.errors import UserError, listing, suggest
-from runner.tables import cells
-from runner.tables.table import Array, Column, as_label
+from runner.tables import cells, dates, labels, numbers
+from runner.tables.layout import Layout
+from runner.tables.table import Array, Column, Reading
 
-_SAMPLE_ROWS = 10_000
+_SAMPLE_PIECES, _PIECE_ROWS = 1000, 10  # enough to tell what a column holds
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What the caller knows before a file is read."""
+
+    names: Collection[str] = ()  # columns that it will ask for, which mark the header
+    as_text: Collection[str] = ()  # columns whose spelling matters, as in 3.10 or 007
+    labels: Collection[str] = ()  # categories that the model knows
+    reading: Reading = field(default_factory=Reading)  # of the file that the model was trained on
+    keeps_empty_rows: bool = False  # a row of empty cells is a row, though a blank line is not
 
 
 @dataclass(frozen=True)
@@ -23,93 +35,104 @@ class Sheet:
     names: list[str]  # empty where the header's cell was
     source: str
     row_numbers: NDArray[np.intp]  # as the user's editor counts them
+    first_row: int = 1  # the number of the row below the header
     headerless: bool = False
     decimal: str | None = None
+    encoding: str | None = None  # None for UTF-8
+    missing_values: tuple[str, ...] = ()  # the user's own spellings
+    typed: Mapping[int, Array] = field(default_factory=dict)  # a workbook's numbers among text
+    withheld: tuple[str, ...] = ()  # columns that this copy of the data was made without
 
     @classmethod
-    def of(cls, table: pa.Table, source: str) -> "Sheet":
+    def of(cls, table: pa.Table, source: str, **facts: Any) -> "Sheet":
         names = [name.strip() for name in table.column_names]
-        return cls(table, names, source, np.arange(len(table)) + 1)
+        return cls(table, names, source, np.arange(len(table)) + 1, **facts)
 
     @classmethod
-    def of_text(
-        cls, table: pa.Table, names: list[str] | None, source: str, first: int, decimal: str | None
+    def of_cells(
+        cls,
+        table: pa.Table,
+        layout: Layout,
+        source: str,
+        is_row: Callable[[], list[bool]] | None = None,
+        typed: Mapping[int, Array] | None = None,
+        **facts: Any,
     ) -> "Sheet":
-        """Without its empty rows, and without empty columns that have no name."""
-        empty = np.ones(len(table), bool)
-        for column in table.columns:
-            if empty.any():
-                blank = column.is_null()
-                if column.type == pa.string() and table.num_columns > 1:
-                    blank = pc.or_kleene(blank, pc.equal(pc.utf8_trim_whitespace(column), ""))
-                empty &= blank.to_numpy()
-        if table.num_columns == 1 and not empty.all():  # there, a blank line is a missing value
-            empty[empty.argmin() : len(empty) - empty[::-1].argmin()] = False
+        """Without empty rows, unless `is_row` vouches for them, or empty columns with no name."""
+        rows = ~_empty_rows(table)
+        if is_row and table.num_columns > 1 and not rows.all():
+            rows |= is_row()
+        header, first_row = layout.names, layout.skip_lines + 1
         kept = [
-            i for i, c in enumerate(table.columns) if c.null_count < len(c) or (names and names[i])
+            at
+            for at, column in enumerate(table.columns)
+            if column.null_count < len(column) or (header and header[at])
         ]
-        table = table.select(kept).filter(~empty) if empty.any() else table.select(kept)
-        given = [names[i] if names else f"column{n}" for n, i in enumerate(kept, 1)]
-        return cls(table, given, source, np.flatnonzero(~empty) + first, names is None, decimal)
+        names = [header[at] if header else f"column{n}" for n, at in enumerate(kept, 1)]
+        return cls(
+            table.select(kept) if rows.all() else table.select(kept).filter(rows),
+            names,
+            source,
+            np.flatnonzero(rows) + first_row,
+            first_row,
+            headerless=header is None,
+            typed={n: typed[at][rows] for n, at in enumerate(kept) if typed and at in typed},
+            **facts,
+        )
 
-    @property
-    def gaps(self) -> int:
-        """How many empty rows were skipped between others."""
-        rows = self.row_numbers
-        return int(rows[-1] - rows[0] + 1 - len(rows)) if len(rows) else 0
+    def without_last_row(self) -> "Sheet":
+        typed = {at: values[:-1] for at, values in self.typed.items()}
+        return replace(self, table=self.table[:-1], row_numbers=self.row_numbers[:-1], typed=typed)
 
     def find(self, name: str, asker: str) -> int:
         """The position of a column, whatever the letter case."""
         key = cells.name_key(name)
-        found = [i for i, own in enumerate(self.names) if own == name] or [
-            i for i, own in enumerate(self.names) if cells.name_key(own) == key
-        ]
+        found = [at for at, own in enumerate(self.names) if own == name]
+        found = found or [at for at, own in enumerate(self._keys) if own == key]
         if len(found) > 1:
             raise UserError(f"{self.source} has {len(found)} columns named '{name}'. Rename one.")
-        if not found:
-            hint = suggest(name, filter(None, self.names))
-            if self.headerless:
-                hint = f"It seems to have no header, so its columns are {listing(self.names)}."
-            raise UserError(f"{self.source} has no column '{name}', which {asker} needs. {hint}")
-        return found[0]
+        if found:
+            return found[0]
+        hint = suggest(name, filter(None, self.names))
+        if self.headerless:
+            hint = f"It seems to have no header, so its columns are {listing(self.names)}."
+        if self._withholds(name):
+            hint = "Only the columns in use were kept. Give the data again."
+        raise UserError(f"{self.source} has no column '{name}', which {asker} needs. {hint}")
+
+    def find_all(self, names: Sequence[str] | None, asker: str) -> set[int]:
+        return {self.find(name, asker) for name in names or () if not self._withholds(name)}
 
     def share_of_numbers(self, at: int) -> float:
         """Among the column's values that are not missing."""
-        if _holds_numbers(self.table[at]):
+        if numbers.is_typed(self.table[at]):
             return 1.0
         if pa.types.is_dictionary(self.table[at].type):
             return 0.0
-        text = _bare(self._sample._text(at, among_numbers=True))
-        return _share(text, "|".join(cells.PLAIN_NUMBER.values()), if_none=1)
+        looks = numbers.look_like_numbers(self._sample.text(at, among_numbers=True))
+        return _share(looks, if_none=1)
 
     def holds_dates(self, at: int) -> bool:
         column = self.table[at]
         if pa.types.is_temporal(column.type):
             return True
-        return (
-            not _holds_numbers(column)
-            and _share(self._sample._text(at), cells.DATE, if_none=0) > 0.5
-        )
-
-    @cached_property
-    def _sample(self) -> "Sheet":
-        """Enough rows, from all over the table, to tell what its columns hold."""
-        if len(self.table) <= _SAMPLE_ROWS:
-            return self
-        pieces = range(0, len(self.table), len(self.table) * 10 // _SAMPLE_ROWS)
-        return replace(
-            self, table=pa.concat_tables(self.table.slice(i, 10) for i in pieces).combine_chunks()
-        )
+        if numbers.is_typed(column):
+            return False
+        looks = pc.match_substring_regex(self._sample.text(at), cells.DATE)
+        return _share(looks, if_none=0) > 0.5
 
     def numbers(self, at: int, fix: str = "") -> Column:
         """The column as numbers. Any value that is neither a number nor missing is an error."""
-        if _holds_numbers(self.table[at]):
-            values = _floats(self.table[at])
+        if numbers.is_typed(self.table[at]):
+            values = self._without_missing(numbers.floats(self.table[at]))
             stray = np.isinf(values)
         else:
-            text = self._text(at, among_numbers=True)
-            values = self._parse(text, at)
-            stray = ~np.isfinite(values) & text.is_valid().to_numpy()
+            text = self.text(at, among_numbers=True)
+            typed = self.typed.get(at, np.full(len(text), np.nan))
+            written = pc.if_else(np.isnan(typed), text, None)
+            values = numbers.parse(written, self.decimal, lambda row: self._cell(at, row))
+            stray = ~np.isfinite(values) & written.is_valid().to_numpy()
+            values = self._without_missing(np.where(np.isnan(typed), values, typed))
         if stray.any():
             row = int(stray.argmax())
             if row in (0, len(stray) - 1) and stray.sum() == 1:
@@ -119,23 +142,55 @@ class Sheet:
             )
         return Column(self.names[at], values)
 
-    def categories(self, at: int) -> Column:
-        """The column as sorted labels, "yes" last. Letter case and 1 against 1.0 do not count."""
-        encoded = self._text(at).combine_chunks().dictionary_encode()
-        labels = [_tidy(label) for label in encoded.dictionary.to_pylist()]
-        spelling = {label.lower(): label for label in reversed(labels)}
-        keys = sorted(spelling, key=_label_order)
-        position = {key: i for i, key in enumerate(keys)}
-        lookup = np.array([*(position[label.lower()] for label in labels), np.nan])
-        values = lookup[encoded.indices.fill_null(-1).to_numpy()]
+    def days(self, at: int, form: str | None) -> Column:
+        """The column as days since 1970. `form` is tried first, and settles 01/02/2024."""
+        if pa.types.is_duration(self.table[at].type):
+            found = self.table[at].to_numpy() / np.timedelta64(1, "D")
+            return Column(self.names[at], found, date_format=dates.ISO)
+        texts, positions = self.distinct(at, among_numbers=True)
+        readings = {form: dates.days(texts, form)} if form else {}
+        if not form or len(readings[form]) < len(texts):
+            readings |= {other: dates.days(texts, other) for other in dates.FORMATS}
+        best = max(readings, key=lambda each: len(readings[each]))
+        if len(readings[best]) < len(texts):
+            cell = self._cell(at, int(np.argmax(positions == len(readings[best]))))
+            raise UserError(
+                f"{cell} is not a date of a known form. Correct it, or add the form, as in "
+                f"dataset.date_format=%d/%m/%Y, or dataset.categorical=[{self.names[at]}]."
+            )
+        for other, days in readings.items():
+            if len(days) == len(texts) and days != readings[best]:
+                raise UserError(
+                    f"{self.source}: the dates in '{self.names[at]}' can be read in two ways. "
+                    f'Add "dataset.date_format={best}" or "dataset.date_format={other}".'
+                )
+        values = np.array([*readings[best], np.nan])[positions]
+        return Column(self.names[at], values, date_format=best)
+
+    def categories(self, at: int, match_case: bool | None, strip_zeros: bool = False) -> Column:
+        """The column as sorted labels. With `match_case` None, the spellings decide."""
+        texts, positions = self.distinct(at)
+        spellings = [labels.tidy(text, strip_zeros) for text in texts]
+        if match_case is None:
+            match_case = labels.case_matters(spellings)
+        keys = spellings if match_case else [spelling.lower() for spelling in spellings]
+        first_spelling = dict(zip(reversed(keys), reversed(spellings), strict=True))
+        ordered = sorted(first_spelling, key=labels.order)
+        code = {key: i for i, key in enumerate(ordered)}
         return Column(
             self.names[at],
-            values,
-            tuple(spelling[key] for key in keys),
-            self.table[at].type == pa.bool_(),
+            np.array([*(code[key] for key in keys), np.nan])[positions],
+            tuple(first_spelling[key] for key in ordered),
+            boolean=self.table[at].type == pa.bool_(),
+            exact=match_case or bool(labels.alike(ordered, labels.loose)),
         )
 
-    def _text(self, at: int, among_numbers: bool = False) -> pa.ChunkedArray:
+    def distinct(self, at: int, among_numbers: bool = False) -> tuple[list[str], np.ndarray]:
+        """The column's different texts, and each row's position among them: -1 if missing."""
+        encoded = self.text(at, among_numbers).combine_chunks().dictionary_encode()
+        return encoded.dictionary.to_pylist(), encoded.indices.fill_null(-1).to_numpy()
+
+    def text(self, at: int, among_numbers: bool = False) -> pa.ChunkedArray:
         """Trimmed text, with nulls for missing values."""
         if self.table[at].type == pa.binary():
             raise UserError(f"{self.source} changes its encoding on the way. Save it as UTF-8.")
@@ -144,73 +199,54 @@ class Sheet:
         except pa.ArrowException as error:
             raise UserError(
                 f"{self.source}: column '{self.names[at]}' holds neither numbers nor text. "
-                "Leave it out with dataset.features=[...]."
+                f"Leave it out with dataset.exclude=[{self.names[at]}]."
             ) from error
         text = pc.utf8_trim(text, '"')  # quotes after a space reach us unparsed
-        missing = cells.MISSING | cells.PLACEHOLDERS if among_numbers else cells.MISSING
+        missing = cells.MISSING | {value.lower() for value in self.missing_values}
+        if among_numbers:
+            missing |= cells.PLACEHOLDERS
         return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(missing)), None, text)
 
-    def _parse(self, text: pa.ChunkedArray, at: int) -> Array:
-        if self.decimal != "comma":
-            with suppress(pa.ArrowInvalid):
-                return _floats(text)
-        bare = _bare(text)
-        point, comma = _styled(bare, "point"), _styled(bare, "comma")
-        lead = int(np.isnan(point).sum() - np.isnan(comma).sum())
-        if lead == 0 and self.decimal is None and pc.any(pc.match_substring(bare, ",")).as_py():
-            row = pc.index(pc.match_substring(bare, ","), True).as_py()
-            raise UserError(
-                f"{self._cell(at, row)} could have a decimal comma or a thousands comma. "
-                "Add dataset.decimal=comma or dataset.decimal=point."
-            )
-        values = comma if lead > 0 or (lead == 0 and self.decimal == "comma") else point
-        percent = pc.ends_with(text, "%").fill_null(False).to_numpy()
-        if percent.any() and (without := ~percent & (abs(values) > 1)).any():
-            cell = self._cell(at, int(without.argmax()))
-            raise UserError(f"{cell} lacks the % that others in its column have. Add or remove it.")
-        return np.where(percent, values / 100, values)
+    @cached_property
+    def _keys(self) -> list[str]:
+        return [cells.name_key(name) for name in self.names]
+
+    @cached_property
+    def _sample(self) -> "Sheet":
+        """Rows from all over the table."""
+        if len(self.table) <= _SAMPLE_PIECES * _PIECE_ROWS:
+            return self
+        starts = range(0, len(self.table), len(self.table) // _SAMPLE_PIECES)
+        pieces = (self.table.slice(start, _PIECE_ROWS) for start in starts)
+        return replace(self, table=pa.concat_tables(pieces).combine_chunks())
+
+    def _withholds(self, name: str) -> bool:
+        withheld = cells.name_key(name) in map(cells.name_key, self.withheld)
+        return withheld and name not in self.names
+
+    def _without_missing(self, values: Array) -> Array:
+        return cells.without(values, self.missing_values)
 
     def _cell(self, at: int, row: int) -> str:
         place = f"row {self.row_numbers[row]}, column '{self.names[at]}'"
         return f"{self.source}, {place}: '{str(self.table[at][row].as_py()).strip()[:60]}'"
 
 
-def _holds_numbers(column: pa.ChunkedArray) -> bool:
-    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null)
-    return any(kind(column.type) for kind in kinds)
+def _empty_rows(table: pa.Table) -> NDArray[np.bool_]:
+    empty = np.ones(len(table), bool)
+    for column in table.columns:
+        if not empty.any():
+            break
+        blank = column.is_null()
+        if column.type == pa.string() and table.num_columns > 1:
+            blank = pc.or_kleene(blank, pc.equal(pc.utf8_trim_whitespace(column), ""))
+        empty &= blank.to_numpy()
+    if table.num_columns == 1 and not empty.all():  # there, a blank line is a missing value
+        filled = np.flatnonzero(~empty)
+        empty[filled[0] : filled[-1]] = False
+    return empty
 
 
-def _floats(column: pa.ChunkedArray) -> Array:
-    return np.asarray(column.cast(pa.float64(), safe=False).to_numpy())
-
-
-def _share(text: pa.ChunkedArray, pattern: str, if_none: float) -> float:
-    share = pc.mean(pc.match_substring_regex(text, pattern)).as_py()
+def _share(flags: pa.ChunkedArray, if_none: float) -> float:
+    share = pc.mean(flags).as_py()
     return if_none if share is None else float(share)
-
-
-def _bare(text: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Without currency signs and spaces; with an accountant's (1) or a typeset minus as -."""
-    text = pc.replace_substring_regex(text, f"[{cells.DECORATION}]", "")
-    return pc.replace_substring_regex(
-        text, rf"^\((.*)\)$|^[{cells.MINUS}](.*)|(.*\d)-$", r"-\1\2\3"
-    )
-
-
-def _styled(bare: pa.ChunkedArray, decimal: str) -> Array:
-    """The values that are numbers under this decimal mark; NaN for the others."""
-    text = pc.if_else(pc.match_substring_regex(bare, cells.PLAIN_NUMBER[decimal]), bare, None)
-    text = pc.replace_substring(text, "." if decimal == "comma" else ",", "")
-    return _floats(pc.replace_substring(text, ",", "."))
-
-
-def _tidy(label: str) -> str:
-    label = unicodedata.normalize("NFC", label)
-    if label.endswith(".0") and label[:-2].lstrip("-").isdecimal():
-        return label[:-2]
-    return str(as_label(float(label))) if label.isdecimal() and len(label) < 16 else label
-
-
-def _label_order(key: str) -> tuple[bool, float, str]:
-    number = float(key) if key.removeprefix("-").replace(".", "", 1).isdecimal() else np.inf
-    return key in cells.YES, number, key

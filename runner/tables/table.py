@@ -1,5 +1,6 @@
 """What every dataset yields."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +9,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.floating[Any]]  # float64 throughout
 Label = str | int | float
+
+_ROUNDING = 1e-14  # a few dozen steps of a float64
 
 
 @dataclass(frozen=True)
@@ -18,19 +21,44 @@ class Column:
     values: Array
     labels: tuple[str, ...] | None = None
     boolean: bool = False  # the labels stand for False and True
+    exact: bool = False  # labels such as Aa and AA, or 3.1 and 3.10, are different things
+    date_format: str | None = None  # the numbers are days since 1970, read from dates of this form
+    maybe_codes: bool = False  # of a target: the numbers might stand for classes
+    positive: float | None = None  # of a target: the value that the user calls positive
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How the training file was read. The model keeps it, to read new files the same way."""
+
+    decimal: str | None = None
+    encoding: str | None = None  # None for UTF-8
+    missing_values: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Table:
-    features: list[Column]
+    features: list[Column]  # empty where the inputs are an `array`
     target: Column
     test_rows: int = 0  # how many of the last rows the dataset sets aside
     truth: tuple[list[float], float] | None = None  # the weights and bias that made it
     notes: list[str] = field(default_factory=list)
-    decimal: str | None = None
+    reading: Reading = Reading()
     plot_span: tuple[float, float] | None = None  # of a single feature
     plot_inputs: bool = True  # false: always plot predicted against actual
+    array: np.ndarray | None = None  # inputs (N, ...) that keep their shape and type
 
 
 def as_label(number: float) -> Label:
     return int(number) if number.is_integer() else number
+
+
+def numbered(count: int) -> list[str]:
+    """Names for inputs that have none."""
+    return [f"x{i}" for i in range(1, count + 1)]
+
+
+def is_level(values: Array) -> bool:
+    """Whether the values differ by no more than rounding does, as 0.3 and 0.1 + 0.2."""
+    low, high = float(values.min()), float(values.max())
+    return math.isclose(low, high, rel_tol=_ROUNDING)

@@ -13,10 +13,15 @@ import runner
 
 @pytest.fixture
 def folder():
+    return moved_run()
+
+
+def moved_run(*overrides):
     """A run on a table, moved elsewhere, whose training file is gone."""
     size, town = np.arange(30) * 1e5, np.array(["a", "b", "c"] * 10)
     run = train(
-        *write_table("t.csv", size=size, town=town, price=size / 100 + 7 * (town == "b") + 1)
+        *write_table("t.csv", size=size, town=town, price=size / 100 + 7 * (town == "b") + 1),
+        *overrides,
     )
     Path("t.csv").unlink()
     return shutil.move(run.folder, "moved")
@@ -29,7 +34,8 @@ def predictions(cli, folder, content):
     return list(csv.DictReader(io.StringIO(out))), err
 
 
-def test_columns_match_by_name_and_each_row_gets_one(cli, folder):
+def test_columns_match_by_name_and_each_row_gets_one(cli):
+    folder = moved_run("dataset.missing=drop")
     rows, err = predictions(cli, folder, "TOWN;extra;Size\nb;x;100\nz;x;100\na;x;\nA;;250,5\n")
     assert [row["prediction"] and round(float(row["prediction"]), 4) for row in rows] == [
         9,
@@ -47,8 +53,9 @@ def test_a_missing_column_is_named(folder, refused):
     assert "no column 'town'" in refused("predict", folder, "new.csv")
 
 
-def test_python_takes_frames_dicts_and_records(folder):
-    model, columns = runner.load(folder), {"town": ["b", None], "size": [100, 5]}
+def test_python_takes_frames_dicts_and_records():
+    model = runner.load(moved_run("dataset.missing=drop"))
+    columns = {"town": ["b", None], "size": [100, 5]}
     for data in (columns, pd.DataFrame(columns), pd.DataFrame(columns).to_dict("records")):
         predicted = model.predict(data)
         np.testing.assert_allclose(predicted, [9, np.nan], atol=1e-5)

@@ -141,7 +141,8 @@ def test_unusable_columns_and_rows_are_left_out_by_name(rng):
             x=x,
             colour=["red", "Red", "blue", "blue"] * 10,
             y=rng.normal(size=40),
-        )
+        ),
+        "dataset.missing=drop",
     )
     assert data.schema.inputs == ["x", "colour=red"] and data.dropped == 5
     for reason in ("ID (index)", "comment (free text)", "day (dates)", "unit (constant)"):
@@ -166,7 +167,10 @@ def test_a_headerless_file_predicts_its_last_column():
 
 def test_too_many_encoded_columns_are_refused(refused):
     table = write_table("t.csv", code=np.arange(40_000) % 20_000, y=np.arange(40_000) / 7)
-    assert "encoded columns" in refused(*table, "dataset.categorical=[code]")
+    for unbounded in ("dataset.missing=drop", "dataset.max_categories=20000"):
+        assert "encoded columns" in refused(
+            *table, *ALL_ROWS, "dataset.categorical=[code]", unbounded
+        )
 
 
 @pytest.mark.parametrize("name", ["my data (1).csv", "a[1],b.csv", "数据 表.csv", "it's.csv"])

@@ -23,8 +23,8 @@ def cells(change):
     return [ROWS[0], *([change(area), town, change(price)] for area, town, price in ROWS[1:])]
 
 
-def read(name):
-    data = data_of("task=table", f"dataset.path={name}", "dataset.target=price")
+def read(name, *overrides):
+    data = data_of("task=table", f"dataset.path={name}", "dataset.target=price", *overrides)
     return (
         [name.lower() for name in data.schema.inputs],
         data.dropped,
@@ -85,7 +85,7 @@ def test_parquet_and_xlsx(clean):
     assert read("t.parquet") == read("t.xlsx") == clean
     sheet["A5"] = "#DIV/0!"
     book.save("t.xlsx")
-    assert read("t.xlsx")[1] == 1
+    assert read("t.xlsx", "dataset.missing=drop")[1] == 1
 
 
 @pytest.mark.parametrize(
@@ -132,4 +132,4 @@ def test_a_few_letters_in_a_header_keep_their_encoding(name, encoding, given):
 def test_a_gap_late_in_a_long_file_is_still_a_gap():
     Path("t.csv").write_text("x,price\n" + "1,2.5\n2,3.5\n3,1.5\n" * 100_000 + "NA,1\n1.5,1\n")
     data = data_of("task=table", "dataset.path=t.csv", "dataset.target=price")
-    assert (data.dropped, data.schema.inputs) == (1, ["x"])
+    assert (data.dropped, data.schema.inputs) == (0, ["x", "x=(blank)"])

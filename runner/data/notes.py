@@ -1,0 +1,77 @@
+"""Says what became of a table's rows."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from runner.config.schema import DatasetConfig
+from runner.data.encoding import OTHER, Schema
+from runner.data.splits import Rows
+from runner.errors import counted, listing
+from runner.tables.table import Array, Column
+
+_MOST_NAMED = 5
+
+
+def gaps(columns: list[Column], rows: Rows | slice = slice(None)) -> dict[str, int]:
+    """Counts of missing values, most first."""
+    counts = {column.name: int(np.isnan(column.values)[rows].sum()) for column in columns}
+    return {name: n for name, n in sorted(counts.items(), key=lambda pair: -pair[1]) if n}
+
+
+def by_column(counts: Mapping[str, int]) -> str:
+    return listing((f"{name}: {count:,}" for name, count in counts.items()), _MOST_NAMED)
+
+
+def on_filling(schema: Schema, columns: list[Column], rows: Rows) -> Iterator[str]:
+    if filled := gaps([column for column in columns if column.labels is None], rows):
+        yield (
+            f"Filled {counted(sum(filled.values()), 'missing number')} with the training rows' "
+            f"mean (in {by_column(filled)})."
+        )
+    if blanks := gaps([column for column in columns if column.labels is not None], rows):
+        yield f"A blank counts as a category (in {by_column(blanks)})."
+    unknown: dict[str, int] = {}
+    pooled: dict[str, int] = {}
+    for feature, column in zip(schema.features, columns, strict=True):
+        if feature.categories is None:
+            continue
+        count = int(np.sum((np.isnan(feature.codes(column)) & ~np.isnan(column.values))[rows]))
+        if count and feature.categories[0] == OTHER:
+            pooled[feature.name] = count
+        elif count:
+            unknown[feature.name] = count
+        if feature.bands:
+            yield (
+                f"'{feature.name}' has too many categories for an input each, so "
+                f"{len(feature.bands):,} are pooled in bands of like effect. "
+                "dataset.max_categories sets how many inputs it gets."
+            )
+    if pooled:
+        yield (
+            f"Rare categories are pooled as {OTHER}, in {counted(sum(pooled.values()), 'cell')} "
+            f"({by_column(pooled)})."
+        )
+    if unknown:
+        yield f"A category that training lacks counts as the average (in {by_column(unknown)})."
+
+
+def on_giveaways(names: list[str], target: str) -> Iterator[str]:
+    if names:
+        subject = f"'{names[0]}' alone" if len(names) == 1 else f"Each of {listing(names)}"
+        yield (
+            f"{subject} gives '{target}' away. If it is not known before the answer is, "
+            "leave it out with dataset.exclude."
+        )
+
+
+def on_thin_splits(y: dict[str, Array], schema: Schema, dataset: DatasetConfig) -> Iterator[str]:
+    for name, fraction in (("val", dataset.val), ("test", dataset.test)):
+        if fraction and name not in y:
+            yield f"There are too few rows for dataset.{name}={fraction} to set any aside."
+        elif schema.classes and name in y:
+            present = set(np.unique(y[name]).tolist())
+            absent = [label for i, label in enumerate(schema.classes) if i not in present]
+            if absent:
+                classes = listing(absent, _MOST_NAMED)
+                yield f"No {name} row is of class {classes}, which its scores omit."

@@ -1,0 +1,69 @@
+"""What the user can say about a table. conf/dataset/table.yaml explains each key."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from runner.keys import Count, Name, Names, Whole
+
+# A stored run is read again by the rules that it was trained under, so that it resumes on the
+# same rows and columns. Format 1 folders were trained under the first.
+FIRST_RULES, LATEST_RULES = 1, 2
+
+
+@dataclass(frozen=True)
+class Ruled:
+    rules: int = LATEST_RULES
+
+    @property
+    def first_rules(self) -> bool:
+        return self.rules == FIRST_RULES
+
+
+@dataclass(frozen=True)
+class Dialect(Ruled):
+    """How a file is written."""
+
+    header: bool | None = None
+    separator: Name | None = None
+    decimal: Literal["point", "comma"] | None = None
+    encoding: Name | None = None
+    sheet: Name | None = None
+
+
+@dataclass(frozen=True)
+class RowOptions(Ruled):
+    """Which of the user's rows and columns to use, and what their values mean."""
+
+    features: Names | None = None
+    exclude: Names | None = None
+    categorical: Names | None = None
+    positive: Name | bool | None = None
+    missing: Literal["fill", "drop"] = "fill"
+    missing_values: Names | None = None
+    max_categories: Count | None = None
+    test_seed: Whole = 0
+
+    @property
+    def fills(self) -> bool:
+        return self.missing == "fill" and not self.first_rules
+
+
+@dataclass(frozen=True)
+class FrameOptions(RowOptions):
+    """With the keys that name the target and overrule guesses, which arrays do not need."""
+
+    target: Name | None = None
+    numeric: Names | None = None
+    match_case: bool | None = None
+    date_format: Name | None = None
+    totals: bool | None = None
+
+
+@dataclass(frozen=True)
+class TableOptions(FrameOptions, Dialect):
+    path: Name | None = None
+
+
+@dataclass(frozen=True)
+class ArrayOptions(RowOptions):
+    path: Name | None = None
