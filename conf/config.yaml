@@ -32,6 +32,9 @@ train:
   dtype: float32
   device: cpu
 
+sweep:
+  samples: null  # draw this many quasi-random settings instead of the whole grid
+
 plot:
   animate: false  # write fit.gif
 

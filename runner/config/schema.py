@@ -152,6 +152,11 @@ class TrainConfig:
 
 
 @dataclass(frozen=True)
+class SweepConfig:
+    samples: Count | None = None
+
+
+@dataclass(frozen=True)
 class PlotConfig:
     animate: bool = False
 
@@ -171,6 +176,7 @@ class Config:
     optimizer: OptimizerConfig
     scheduler: SchedulerConfig
     train: TrainConfig
+    sweep: SweepConfig
     plot: PlotConfig
     cluster: ClusterConfig
 
@@ -197,6 +203,7 @@ def parse(tree: Mapping[str, Any]) -> Config:
         ),
         scheduler=_section(SchedulerConfig, "scheduler", _mapping(tree, "scheduler")),
         train=_section(TrainConfig, "train", _mapping(tree, "train")),
+        sweep=_section(SweepConfig, "sweep", _mapping(tree, "sweep")),
         plot=_section(PlotConfig, "plot", _mapping(tree, "plot")),
         cluster=_section(ClusterConfig, "cluster", _mapping(tree, "cluster")),
     )

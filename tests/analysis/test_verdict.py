@@ -114,5 +114,5 @@ def test_any_number_can_lie_at_an_edge(overrides, wider):
 def test_features_that_drop_other_rows_are_ranked_apart():
     x = np.arange(40.0)
     table = write_table("t.csv", x=x, full=x % 3, gappy=np.where(x < 30, x % 5, np.nan), y=x**1.5)
-    runs = train_all(*table, "dataset.features=[x],[x,full],[x,gappy]")
+    runs = train_all(*table, "dataset.features=[x],[x,full],[x,gappy]", "dataset.missing=drop")
     assert len(runner.load(runs[0].folder.parent).verdict["datasets"]) == 2
