@@ -37,6 +37,7 @@ __all__ = [
 class Verdict:
     rankings: list[Ranking]  # one for each set of rows and unit
     unfinished: int  # runs that were interrupted or have not started
+    planned: int = 0  # runs in all
 
     @cached_property
     def runs(self) -> list[Entry]:
@@ -63,6 +64,7 @@ class Verdict:
             **(each[0] if len(each) == 1 else {**apart, "datasets": each}),
             **{status: self.count(status) for status in ("diverged", "failed", "pruned")},
             "unfinished": self.unfinished,
+            "runs": self.planned,
             "extended": {run.name: run.extended_to for run in self.runs if run.extended_to},
         }
 
@@ -72,7 +74,7 @@ def judge(entries: Sequence[Entry], planned: int, arguments: Sequence[str] = ())
     varied = [key for key in entries[0].setting if not _is_constant(key, entries)]
     rankings = [_rank(group, varied, arguments) for group in alike.comparable(entries)]
     ended = sum(entry.result.status != "interrupted" for entry in entries)
-    return Verdict(rankings, planned - ended)
+    return Verdict(rankings, planned - ended, planned)
 
 
 def _rank(entries: list[Entry], varied: list[str], arguments: Sequence[str]) -> Ranking:

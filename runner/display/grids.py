@@ -97,7 +97,7 @@ def ranking_rows(ranking: Ranking) -> Rows:
 
 def ranking_lines(ranking: Ranking) -> list[str]:
     """Where the table is too wide, it gives up room for the swept keys, and keeps the scores."""
-    header, *body = _abridged(ranking_rows(ranking))
+    header, *body = abridged(ranking_rows(ranking))
     lines = table([header, *body], left=0)
     if _is_too_wide(lines):
         leaves = [name.rpartition(".")[2] for name in header]
@@ -112,7 +112,7 @@ def fitted(rows: Rows, file: str, left: int = 1) -> list[str]:
     """As much of a table as fits a screen. `file` has all of it."""
     if not rows:
         return []
-    shown, columns = _abridged(rows), len(rows[0])
+    shown, columns = abridged(rows), len(rows[0])
     lines = table(shown, left)
     kept = min(columns, WIDTH // 3)  # a column takes three places at least
     while _is_too_wide(lines):
@@ -123,7 +123,7 @@ def fitted(rows: Rows, file: str, left: int = 1) -> list[str]:
     return lines if kept == columns else [*lines, f"  ... more columns in {file}"]
 
 
-def _abridged(rows: Rows) -> Rows:
+def abridged(rows: Rows) -> Rows:
     """A table's header, its first rows and its last."""
     return rows if len(rows) - 1 <= _MOST_ROWS + _FEW_MORE else [*rows[:_MOST_ROWS], rows[-1]]
 

@@ -4,6 +4,7 @@ import shutil
 from dataclasses import replace
 from functools import reduce
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -83,6 +84,15 @@ def summary(verdict: Verdict) -> list[dict[str, object]]:
         for setting in ranking.settings
         for run in setting.runs
     ]
+
+
+def frame(verdict: Verdict) -> Any:
+    """The summary, as a pandas DataFrame."""
+    try:
+        import pandas
+    except ImportError as error:
+        raise UserError("to_frame needs pandas. Install it: pip install pandas") from error
+    return pandas.DataFrame(summary(verdict))
 
 
 def write(folder: Path, verdict: Verdict) -> None:

@@ -1,0 +1,45 @@
+"""`list`: a line for each stored run or sweep."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from runner.analysis.values import key_of
+from runner.commands import console
+from runner.display.text import clipped, plain, short, table
+from runner.errors import UserError
+from runner.store import catalogue
+
+# Other columns say these already.
+_SAID = ("task", "dataset.path", "dataset.target", "hydra.run.dir", "hydra.sweep.dir")
+_LONGEST_PATH = 4096  # a folder's name is for pasting, so it is never cut
+_LONGEST_DATA = 32
+_LONGEST_OVERRIDES = 64
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = console.parser("list", "Show the runs and sweeps under a folder, oldest first.")
+    parser.add_argument("folder", metavar="FOLDER", type=Path, nargs="?", help="default: outputs")
+    given = parser.parse_args(argv).folder
+
+    if given and not given.is_dir():
+        raise UserError(f"There is no folder {given}. Name one that holds runs, such as outputs.")
+    root = given or Path("outputs")
+    records = catalogue.records(root)
+    header = ["when", "folder", "data", "status", "score", "overrides"]
+    lines = table([header, *map(_row, records)], left=len(header), longest=_LONGEST_PATH)
+    print(plain("\n".join(lines) if records else f"There are no runs under {root}."))
+    return 0
+
+
+def _row(record: catalogue.Record) -> list[str]:
+    overrides = [text for text in record.arguments if key_of(text) not in _SAID]
+    task = [f"task={record.task}"] if record.task else []
+    return [
+        time.strftime("%Y-%m-%d %H:%M", time.localtime(record.time)),
+        short(record.folder),
+        clipped(record.data, _LONGEST_DATA),
+        record.status,
+        "" if record.score is None else f"{record.metric} {record.score:.4g}",
+        clipped(" ".join([*task, *overrides]), _LONGEST_OVERRIDES),
+    ]
