@@ -1,12 +1,12 @@
 """How every command that trains ends: with the pictures, the page and a summary."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runner.display import report, terminal
 from runner.display.text import plain
-from runner.store import checkpoints, sweeps
-from runner.store.plan import Plan
+from runner.store import checkpoints, run_files, sweeps
+from runner.store.plan import ITSELF, Plan
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,40 @@ def finish(folder: Path, plan: Plan) -> Finished:
         report.draw_run(folder)
         verdict = sweeps.read_verdict(folder, plan)
         lines = terminal.run_summary(folder, plan.runs[0], plan)
-    if verdict.count("finished") + verdict.count("diverged") == len(plan.runs):
-        checkpoints.clear(folder)
+    _clear_checkpoints(folder, plan)
     return Finished(folder, lines, verdict.count("finished") > 0 and not verdict.count("failed"))
+
+
+def is_drawn(folder: Path, plan: Plan) -> bool:
+    """Whether the pictures and the page show the results as they now are."""
+    last = folder / ("report.html" if plan.sweep else "fit.png")
+    results = (folder / run.name / run_files.RESULT for run in plan.runs)
+    return last.exists() and not any(_is_older(last, result) for result in results)
+
+
+def redraw_runs(folder: Path, plan: Plan) -> None:
+    """Bring up to date the pictures and pages that runs had before they trained on."""
+    for run in plan.runs:
+        place, result = folder / run.name, folder / run.name / run_files.RESULT
+        if _is_older(place / "report.html", result):
+            report.summarise(place, replace(plan, sweep=False, runs=[replace(run, name=ITSELF)]))
+        elif plan.sweep and _is_older(place / "fit.png", result):
+            report.draw_run(place)
 
 
 def show(finished: Finished) -> int:
     """Print the summary, and return the exit status."""
     print(plain("\n".join(finished.lines)), flush=True)
     return 0 if finished.succeeded else 1
+
+
+def _clear_checkpoints(folder: Path, plan: Plan) -> None:
+    """Only once no run has any use for them."""
+    if not (folder / "checkpoints").exists():
+        return
+    if not any(run_files.is_pending(folder, run) for run in plan.runs):
+        checkpoints.clear(folder)
+
+
+def _is_older(path: Path, other: Path) -> bool:
+    return path.exists() and other.exists() and path.stat().st_mtime < other.stat().st_mtime

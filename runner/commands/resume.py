@@ -1,4 +1,4 @@
-"""Finishes what a folder holds, or trains it for longer."""
+"""`resume`: finishes what a folder holds, or trains it for longer."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,93 +6,120 @@ from pathlib import Path
 
 from runner import usercode
 from runner.commands import console, finish
-from runner.commands.finish import Finished, show
+from runner.commands.finish import Finished
 from runner.config.schema import patched
 from runner.data.load import Loader
 from runner.display.text import amended
-from runner.errors import UserError
+from runner.errors import UserError, counted
 from runner.execution import grouping, phases
 from runner.execution.setup import Setups
-from runner.store import folders, opening, run_files
+from runner.store import folders, history, opening, run_files, tensorboard
 from runner.store.plan import Plan, PlannedRun, locate
 
-_EPOCHS, _CLUSTER = "train.epochs", "cluster.address"  # where it trains does not change a result
-_PICTURES = ("fit.png", "loss.png", "fit.gif", "report.html")
+_EPOCHS = "train.epochs"
+_CLUSTER = "cluster.address"  # where it trains does not change a result
 
 
 def main(argv: Sequence[str]) -> int:
     parser = console.parser("resume", "Finish an interrupted run or sweep, or train it for longer.")
     parser.add_argument("folder", metavar="FOLDER", type=Path)
-    parser.add_argument(
-        "changes",
-        metavar="KEY=VALUE",
-        nargs="*",
-        default=[],
-        help="train.epochs=N, cluster.address=ADDRESS",
-    )
+    keys = f"{_EPOCHS}=N, {_CLUSTER}=ADDRESS"
+    parser.add_argument("changes", metavar="KEY=VALUE", nargs="*", default=[], help=keys)
     console.add_trust_flag(parser)
     args = parser.parse_intermixed_args(argv)
 
-    return show(resume(args.folder, args.changes, args.trust))
+    return finish.show(resume(args.folder, args.changes, args.trust))
 
 
 def resume(given: Path, arguments: Sequence[str], trust: bool = False) -> Finished:
-    changes = _read_changes(arguments)
+    epochs, address = _read_changes(arguments)
     if trust:
         opening.approve(given)
-    folder, plan, wanted = _outstanding(given, changes)
-    if not wanted and (folder / ("report.html" if plan.sweep else "fit.png")).exists():
-        hint = "" if _EPOCHS in changes else f" To train for longer, add {_EPOCHS}=N."
+    folder, plan, chosen = _planned(given, epochs)
+    if not _pending(folder, chosen) and finish.is_drawn(folder, plan):
+        hint = f" To train for longer, add {_EPOCHS}=N." if epochs is None else ""
         return Finished(folder, [f"{given} is complete.{hint}"], succeeded=True)
     with phases.resumable(folder), folders.locked(folder):
-        _, plan, wanted = _outstanding(given, changes)  # again, now that nobody else can write
-        if wanted:
-            _train(folder, plan, wanted, changes)
-        return finish.finish(folder, plan)
+        _, plan, chosen = _planned(given, epochs)  # again, now that nobody else can write
+        return carry_on(folder, plan, address, chosen)
 
 
-def _read_changes(arguments: Sequence[str]) -> dict[str, str]:
-    changes = {key: value for key, _, value in (text.partition("=") for text in arguments)}
-    for key in changes.keys() - {_EPOCHS, _CLUSTER}:
-        raise UserError(f"{key} cannot change on resume; only {_EPOCHS} can. Start a new run.")
-    if not changes.get(_EPOCHS, "0").isdecimal():
-        raise UserError(f"{_EPOCHS}={changes[_EPOCHS]} is not valid. Use a whole number.")
-    return changes
+def carry_on(
+    folder: Path, plan: Plan, address: str | None = None, only: Sequence[PlannedRun] | None = None
+) -> Finished:
+    """Store `plan`, train what it still lacks, and sum up. The caller holds the folder's lock.
+
+    `address` is a cluster that the user has named in place of the stored one.
+    """
+    pending = _pending(folder, plan.runs if only is None else only)
+    if pending:
+        _train(folder, plan, pending, address)
+    given_up = _give_up_diverged_extensions(folder, plan, pending)
+    finish.redraw_runs(folder, plan)
+    finished = finish.finish(folder, plan)
+    if not given_up:
+        return finished
+    remark = f"{counted(given_up, 'run')} diverged in the extra epochs, and kept the earlier model."
+    succeeded = finished.succeeded and given_up < len(pending)
+    return Finished(folder, [*finished.lines, "", remark], succeeded)
 
 
-def _outstanding(given: Path, changes: dict[str, str]) -> tuple[Path, Plan, set[str]]:
-    """The plan's folder, the plan with the changes made, and the runs that still need training."""
+def _read_changes(arguments: Sequence[str]) -> tuple[int | None, str | None]:
+    """The new epochs and cluster, where given."""
+    changes = {}
+    for argument in arguments:
+        key, _, value = argument.partition("=")
+        if key not in (_EPOCHS, _CLUSTER):
+            raise UserError(f"{key} cannot change on resume; only {_EPOCHS} can. Start a new run.")
+        if key == _EPOCHS and not value.isdecimal():
+            raise UserError(f"{argument} is not valid. Use a whole number.")
+        changes[key] = value
+    epochs = int(changes[_EPOCHS]) if _EPOCHS in changes else None
+    return epochs, changes.get(_CLUSTER)
+
+
+def _planned(given: Path, epochs: int | None) -> tuple[Path, Plan, list[PlannedRun]]:
+    """The plan's folder, the plan with the new epochs, and the runs that `given` stands for."""
     folder, plan, only = locate(given)
     runs = [only] if only else plan.runs
-    if _EPOCHS in changes:
+    if epochs is not None:
         for run in runs:
-            _extend(folder, run, int(changes[_EPOCHS]))
-        if len(runs) == len(plan.runs):
-            plan.arguments = amended(plan.arguments, [f"{_EPOCHS}={changes[_EPOCHS]}"])
-    return folder.absolute(), plan, {run.name for run in runs if _is_pending(folder, run)}
+            _extend(folder, run, epochs)
+        _restate_epochs(plan)
+    return folder.absolute(), plan, runs
 
 
-def _train(folder: Path, plan: Plan, wanted: set[str], changes: dict[str, str]) -> None:
-    origin = plan.admit(folder, own_cluster=_CLUSTER in changes)
+def _pending(folder: Path, runs: Sequence[PlannedRun]) -> list[PlannedRun]:
+    return [run for run in runs if run_files.is_pending(folder, run)]
+
+
+def _train(folder: Path, plan: Plan, pending: list[PlannedRun], address: str | None) -> None:
+    origin = plan.admit(folder, own_cluster=address is not None)
     if plan.is_approved():
         usercode.search_in(Path.cwd())
         usercode.search_in(origin)
-    setups = Setups(Loader(origin.absolute(), folder))
+    setups = Setups(Loader(origin, folder))
     stacks = grouping.partition(plan.runs, setups)
-    address = changes.get(_CLUSTER, plan.runs[0].config.cluster.address)
+    if address is None:
+        address = plan.runs[0].config.cluster.address
     with phases.workers_at(None if address == "null" else address, str(origin)) as workers:
-        for stale in ("report.html", *(f"{run}/{name}" for run in wanted for name in _PICTURES)):
-            (folder / stale).unlink(missing_ok=True)
-        if _EPOCHS in changes:
-            plan.write(folder)
-        phases.train(folder, plan, stacks, wanted, setups, workers)
+        plan.write(folder)
+        phases.train(folder, plan, stacks, {run.name for run in pending}, setups, workers)
 
 
-def _is_pending(folder: Path, run: PlannedRun) -> bool:
-    result = run_files.read_result(folder / run.name)
-    if result is None or result.status in ("failed", "interrupted"):
-        return True
-    return not result.stopped_by and result.epochs < run.config.train.epochs
+def _give_up_diverged_extensions(folder: Path, plan: Plan, trained: list[PlannedRun]) -> int:
+    """Such runs have kept their earlier results. Plan them as they are, and count them."""
+    count = 0
+    for run in _pending(folder, trained):
+        result = run_files.read_result(folder / run.name)
+        if result and result.status == "finished":
+            _change(run, {_EPOCHS: result.epochs})
+            tensorboard.end(folder / run.name, run, history.read(folder / run.name), result)
+            count += 1
+    if count:
+        _restate_epochs(plan)
+        plan.write(folder)
+    return count
 
 
 def _extend(folder: Path, run: PlannedRun, epochs: int) -> None:
@@ -115,6 +142,17 @@ def _extend(folder: Path, run: PlannedRun, epochs: int) -> None:
         values["train.log_every"] = train.interval
     if config.optimizer.lr == "auto" and result and result.status == "finished":
         values["optimizer.lr"] = result.lr
+    _change(run, values)
+
+
+def _change(run: PlannedRun, values: dict[str, float | None]) -> None:
     for key, value in values.items():
         run.tree = patched(run.tree, key, value)
     run.overrides = amended(run.overrides, [f"{key}={value}" for key, value in values.items()])
+
+
+def _restate_epochs(plan: Plan) -> None:
+    """If all runs have the same epochs, commands that repeat the launch should have them too."""
+    epochs = {run.config.train.epochs for run in plan.runs}
+    if len(epochs) == 1:
+        plan.arguments = amended(plan.arguments, [f"{_EPOCHS}={epochs.pop()}"])

@@ -1,20 +1,19 @@
 """Trains stacks to their end, a slice of time at once, saving as it goes."""
 
-import traceback
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from pathlib import Path
 
-from runner.analysis.result import Result
 from runner.errors import Unfinished
 from runner.execution import start
 from runner.execution.grouping import Group, with_progress
 from runner.execution.setup import Setups
 from runner.execution.stack import Stack
 from runner.execution.workers import Slice, Work, Workers
-from runner.store import checkpoints, files, run_files
+from runner.store import checkpoints, run_files
 from runner.store.plan import PlannedRun
+from runner.store.runs import Writer
 
 _RETRY_FACTOR = 1 / 3  # for a rate that `auto` chose on a shortened trial and that then diverged
 
@@ -88,6 +87,8 @@ class Execution:
             trained = future.result()
         except CancelledError as error:
             raise ConnectionError("The Dask scheduler went away") from error
+        except ConnectionError:
+            raise
         except Exception as error:
             self.active.remove(stack)
             self.on_progress(-stack.weight * before)
@@ -108,19 +109,12 @@ class Execution:
 
         That starts them afresh, which must not happen to finished runs that are being extended.
         """
-        cause = f"{type(error).__name__}: {error}"
-        trace = "".join(traceback.format_exception(error))
-        for folder in (self.folder / run.name for run in runs if run.name in self.wanted):
-            if (earlier := run_files.read_result(folder)) and earlier.status == "finished":
-                files.write(folder / "error.txt", trace)
-                kept = f"{folder} keeps its earlier result, as training on failed"
-                raise Unfinished(f"{kept}: {cause} (see its error.txt).", self.folder) from error
-        if len(runs) > 1:
-            checkpoints.remove(self.folder, [run.name for run in runs])
-            self.again += [Group([run]) for run in runs if run.name in self.wanted]
-            return
-        (run,), folder = runs, self.folder / runs[0].name
-        run_files.write_config(folder, run)
-        files.write(folder / "error.txt", trace)
-        run_files.write_result(folder, Result("failed", error=cause), run, self.origin)
-        self.on_progress(1)
+        wanted = [run for run in runs if run.name in self.wanted]
+        for run in wanted:
+            earlier = run_files.read_result(self.folder / run.name)
+            if len(runs) == 1 or (earlier and earlier.status != "failed"):
+                Writer(self.folder, run, self.origin).save_failure(error)
+                self.on_progress(1)
+                return
+        checkpoints.remove(self.folder, [run.name for run in runs])
+        self.again += [Group([run]) for run in wanted]

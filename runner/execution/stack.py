@@ -12,10 +12,11 @@ from runner.errors import Unfinished
 from runner.execution import start
 from runner.execution.outcome import Outcome
 from runner.execution.setup import Setup, recipe_of
-from runner.store import checkpoints, events, history, run_files
+from runner.store import checkpoints
 from runner.store.checkpoints import Checkpoint
 from runner.store.history import History
 from runner.store.plan import PlannedRun
+from runner.store.runs import Writer
 from runner.training.loop import Rows, is_done, total_steps
 from runner.training.state import State, Stop
 
@@ -53,7 +54,7 @@ class Stack:
         if self.state.theta.shape[1] != setup.problem.network.size:
             reason = "The model no longer has the shape of its stored weights. Restore its code."
             raise Unfinished(reason, folder)
-        self._published: dict[int, int] = {}  # rows in each run's event file
+        self.writers = [Writer(folder, run, origin) for run in runs]
         self._publish_at = time.monotonic() + PUBLISH_SECONDS
         self._checkpoint_at = time.monotonic() + CHECKPOINT_SECONDS
 
@@ -84,7 +85,8 @@ class Stack:
     def save_if_due(self) -> None:
         if time.monotonic() >= self._publish_at:
             for k in self.unwritten:
-                self._publish(k, self._history_of(k))
+                lr, momentum = float(self.state.lr[k]), float(self.state.momentum[k])
+                self.writers[k].publish(self._history_of(k), lr, momentum)
             self._publish_at = time.monotonic() + PUBLISH_SECONDS
         if (began := time.monotonic()) >= self._checkpoint_at:
             self.checkpoint()
@@ -100,33 +102,18 @@ class Stack:
         states, retries = self.state.split(), []
         while self.unwritten:
             k = self.unwritten[0]
-            run, config, folder = self.runs[k], self.configs[k], self.folder / self.names[k]
+            run, config = self.runs[k], self.configs[k]
             outcome = Outcome(self.setup, config, states[k], self._history_of(k))
             lr = states[k]["lr"]
             if config.optimizer.lr == "auto" and outcome.stop == Stop.DIVERGED and lr > 1e-30:
                 retries.append((run, lr))
             else:
-                self._publish(k, outcome.history)
-                history.write(folder, outcome.history, config.train.dtype)
-                outcome.stored_model(self.origin).write(folder)
-                (folder / "error.txt").unlink(missing_ok=True)
-                run_files.write_result(folder, outcome.result(), run, self.origin)
+                model = outcome.stored_model(self.origin)
+                self.writers[k].save(outcome.result(), outcome.history, model)
             self.unwritten.pop(0)
         if self.done:
             checkpoints.remove(self.folder, self.names)
         return retries
-
-    def _publish(self, k: int, rows: History) -> None:
-        folder, run, state = self.folder / self.names[k], self.runs[k], self.state
-        sent = self._published.pop(k, None)  # if this is interrupted, the next call starts afresh
-        if sent is None:
-            run_files.write_config(folder, run)
-            events.start(
-                folder, rows, run_files.hparams(run, float(state.lr[k]), float(state.momentum[k]))
-            )
-        elif sent < len(rows["epoch"]):
-            events.append(folder, {name: values[sent:] for name, values in rows.items()})
-        self._published[k] = len(rows["epoch"])
 
     def _history(self) -> History:
         parts = self.progress.parts

@@ -1,5 +1,6 @@
-"""TensorBoard event files, written in bulk and without holding a file open."""
+"""TensorBoard's event files, written in bulk and without holding a file open."""
 
+import io
 import json
 import os
 import re
@@ -13,45 +14,73 @@ import google_crc32c
 import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.compat.proto.types_pb2 import DT_STRING
+from tensorboard.plugins.hparams import api_pb2
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 from runner.store import files
 from runner.store.history import History
 
-_PREFIX = "events.out.tfevents."
-_OWN_NAME = re.compile(r"events\.out\.tfevents\.\d+\.runner")
+_STAMPED_NAME = re.compile(r"events\.out\.tfevents\.(\d{10})\.(.*)")  # the time, and the writer
+_WRITER = "runner"
+_EMPTIED_SECONDS = 3600  # after which no TensorBoard is still reading a file that was emptied
+
+# An event's bytes start with its time, and then its step.
+_TIME_BYTES = slice(1, 9)
+_STEP_AT = 10
 _STEP_BYTES = 5  # a step is padded to this length, which gives every row's record the same size
+_CRC_MASK = 0xA282EAD8  # of the TFRecord format
 
 
-def start(folder: Path, history: History, hparams: Mapping[str, Any] | None = None) -> None:
-    """Replace the folder's events by a new file that holds `history`.
+def start(folder: Path, history: History) -> None:
+    replace(folder, curves(history))
+
+
+def replace(folder: Path, records: bytes) -> None:
+    """Replace runner's events in the folder by a new file that holds `records`.
 
     A running TensorBoard has read the old ones. START at step 0, in a file that sorts later, makes
-    it drop them, so each step shows once.
+    it drop them, so each step shows once. The old file is emptied, as TensorBoard's Python loader
+    would stall if it vanished.
     """
-    old, now = _own_files(folder), time.time()
-    stamp = max([int(now), *(int(path.name.split(".")[3]) + 1 for path in old)])
-    opening = [
-        Event(wall_time=now, file_version="brain.Event:2"),
-        Event(wall_time=now, step=0, session_log=SessionLog(status=SessionLog.START)),
-    ]
-    if hparams:
-        opening.append(Event(wall_time=now, summary=_hparams(hparams)))
-    content = b"".join(map(_record, opening)) + _scalars(history)
-    files.write(folder / f"{_PREFIX}{stamp}.runner", content)
+    now, old = time.time(), _own_files(folder)
+    stamp = max([int(now), *(int(name[1]) + 1 for name in _stamped_names(folder))])
+    version = Event(wall_time=now, file_version="brain.Event:2")
+    restart = Event(wall_time=now, step=0, session_log=SessionLog(status=SessionLog.START))
+    content = _record(version) + _record(restart) + records
+    files.write(folder / f"events.out.tfevents.{stamp}.{_WRITER}", content)
     for path in old:
-        path.unlink()
+        status = path.stat()
+        if status.st_size:
+            files.write(path, b"")
+        elif status.st_mtime < now - _EMPTIED_SECONDS:
+            path.unlink()
 
 
-def append(folder: Path, history: History) -> None:
-    _append(folder, _scalars(history))
+def append(folder: Path, records: bytes) -> None:
+    paths = _own_files(folder)
+    if paths:  # the user may have deleted them all
+        files.append(paths[-1], records)
 
 
 def append_image(folder: Path, tag: str, png: bytes, step: int) -> None:
-    width, height = np.frombuffer(png, ">u4", count=2, offset=16).tolist()
+    """Unless that picture is there already."""
+    from PIL import Image
+
+    if any(png in files.read(path) for path in _own_files(folder)):
+        return
+    width, height = Image.open(io.BytesIO(png)).size
     image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=png)
-    summary = Summary(value=[Summary.Value(tag=tag, image=image)])
-    _append(folder, _record(Event(wall_time=time.time(), step=step, summary=summary)))
+    append(folder, _summary_record(Summary(value=[Summary.Value(tag=tag, image=image)]), step))
+
+
+def remove(folder: Path) -> None:
+    """Remove runner's event files, and the folder if they were all that it held."""
+    paths = _own_files(folder)
+    for path in paths:
+        path.unlink()
+    if paths:
+        files.remove_if_empty(folder)
 
 
 def tag(column: str) -> str:
@@ -60,78 +89,110 @@ def tag(column: str) -> str:
     return f"{metric}/{split}" if split in ("train", "val", "test") else column
 
 
-def remove(folder: Path) -> None:
-    """Remove runner's event files, and the folder if it holds nothing else."""
-    for path in _own_files(folder):
-        path.unlink()
-    files.remove_if_empty(folder)
-
-
-def _own_files(folder: Path) -> list[Path]:
-    """Oldest first."""
-    paths = (folder / name for name in sorted(os.listdir(folder)) if _OWN_NAME.fullmatch(name))
-    return [path for path in paths if files.is_plain(path)]
-
-
-def _append(folder: Path, records: bytes) -> None:
-    paths = _own_files(folder)
-    if paths:  # the user may have deleted them all
-        files.append(paths[-1], records)
-
-
-def _hparams(values: Mapping[str, Any]) -> Summary:
-    data = HParamsPluginData(version=0)
-    for key, value in values.items():
-        cell = data.session_start_info.hparams[key]
+def session(settings: Mapping[str, Any], row: str, succeeded: bool | None = None) -> bytes:
+    """A run's entry in HParams. `succeeded` is None until the run has ended."""
+    begun = HParamsPluginData()
+    begun.session_start_info.group_name = row
+    for key, value in settings.items():
+        cell = begun.session_start_info.hparams[key]
         if isinstance(value, bool):
             cell.bool_value = value
         elif isinstance(value, int | float):
             cell.number_value = value
         else:
             cell.string_value = value if isinstance(value, str) else json.dumps(value)
+    entries = {"session_start_info": begun}
+    if succeeded is not None:
+        ended = entries["session_end_info"] = HParamsPluginData()
+        status = api_pb2.STATUS_SUCCESS if succeeded else api_pb2.STATUS_FAILURE
+        ended.session_end_info.status = status
     summary = Summary()
-    plugin = summary.value.add(tag="_hparams_/session_start_info").metadata.plugin_data
-    plugin.plugin_name, plugin.content = "hparams", data.SerializeToString()
-    return summary
+    for name, data in entries.items():
+        plugin = summary.value.add(tag=f"_hparams_/{name}").metadata.plugin_data
+        plugin.plugin_name, plugin.content = "hparams", data.SerializeToString()
+    return _summary_record(summary, step=0)
 
 
-def _scalars(history: History) -> bytes:
+def point(values: Mapping[str, float], step: int) -> bytes:
+    """One point for each tag."""
+    summary = Summary()
+    for name, value in values.items():
+        summary.value.add(tag=name, simple_value=value)
+    return _summary_record(summary, step)
+
+
+def text(name: str, markdown: str) -> bytes:
+    summary = Summary()
+    value = summary.value.add(tag=name)
+    value.metadata.plugin_data.plugin_name = "text"
+    value.tensor.dtype = DT_STRING
+    value.tensor.string_val.append(markdown.encode(errors="replace"))
+    return _summary_record(summary, step=0)
+
+
+def curves(history: History) -> bytes:
     """One event for each row: copies of a template, with the step and values filled in."""
     steps, *columns = history.values()
-    template, step_at, values_at = _template(tuple(history)[1:])
+    if not len(steps):
+        return b""
+    template, values_at = _template(tuple(history)[1:])
     events = np.tile(np.frombuffer(template, np.uint8), (len(steps), 1))
-    events[:, 1:9] = np.frombuffer(np.array(time.time(), "<f8").tobytes(), np.uint8)
-    varint = steps.astype(np.int64)[:, None] >> 7 * np.arange(_STEP_BYTES) & 0x7F
+    events[:, _TIME_BYTES] = np.array([time.time()], "<f8").view(np.uint8)
+    # A step is a varint: seven bits to a byte, whose top bit says that more bytes follow.
+    varint = (steps.astype(np.int64)[:, None] >> (7 * np.arange(_STEP_BYTES))) & 0x7F
     varint[:, :-1] |= 0x80
-    events[:, step_at : step_at + _STEP_BYTES] = varint
+    events[:, _STEP_AT : _STEP_AT + _STEP_BYTES] = varint
     with np.errstate(over="ignore"):
         events[:, values_at] = np.stack(columns, axis=1).astype("<f4").view(np.uint8)
     return _framed(events)
 
 
+def _stamped_names(folder: Path) -> list[re.Match[str]]:
+    """Of every writer's event files, oldest first."""
+    matches = map(_STAMPED_NAME.fullmatch, sorted(os.listdir(folder)))
+    return [match for match in matches if match]
+
+
+def _own_files(folder: Path) -> list[Path]:
+    paths = (folder / name[0] for name in _stamped_names(folder) if name[2] == _WRITER)
+    return [path for path in paths if files.is_plain(path)]
+
+
 @lru_cache(maxsize=16)
-def _template(columns: tuple[str, ...]) -> tuple[bytes, int, list[int]]:
-    """An event's bytes, where its step starts, and where each byte of each value lies."""
+def _template(columns: tuple[str, ...]) -> tuple[bytes, np.ndarray]:
+    """An event's bytes, and where each byte of each value lies."""
     values = [Summary.Value(tag=tag(column), simple_value=1) for column in columns]
     event = Event(wall_time=1, step=1 << 7 * (_STEP_BYTES - 1), summary=Summary(value=values))
     template = event.SerializeToString()
     sizes = [Summary(value=[value]).ByteSize() for value in values]
     ends = len(template) - sum(sizes) + np.cumsum(sizes)  # each value ends with its float
-    return template, 10, (ends[:, None] + np.arange(-4, 0)).ravel().tolist()
+    return template, (ends[:, None] + np.arange(-4, 0)).ravel()
+
+
+def _summary_record(summary: Summary, step: int) -> bytes:
+    return _record(Event(wall_time=time.time(), step=step, summary=summary))
 
 
 def _record(event: Event) -> bytes:
-    return _framed(np.frombuffer(event.SerializeToString(), np.uint8)[None])
+    """A TFRecord: the length, its checksum, the event, its checksum."""
+    content = event.SerializeToString()
+    length = len(content).to_bytes(8, "little")
+    return length + _checksum(length) + content + _checksum(content)
 
 
 def _framed(events: np.ndarray) -> bytes:
-    """TFRecords of equally long events: length, its checksum, event, its checksum."""
-    length = np.array([[events.shape[1]]], "<u8").view(np.uint8)
-    head = np.hstack([length, _checksums(length)]).repeat(len(events), axis=0)
-    return np.hstack([head, events, _checksums(events)]).tobytes()
+    """`_record` for many equally long events at once, one in each row."""
+    count, size = events.shape
+    length = size.to_bytes(8, "little")
+    heads = np.tile(np.frombuffer(length + _checksum(length), np.uint8), (count, 1))
+    contents = events.view(f"V{size}").ravel().tolist()
+    crcs = np.fromiter(map(google_crc32c.value, contents), "<u4", count)
+    return np.hstack([heads, events, _masked(crcs)[:, None].view(np.uint8)]).tobytes()
 
 
-def _checksums(rows: np.ndarray) -> np.ndarray:
-    as_bytes = np.ascontiguousarray(rows).view(f"V{rows.shape[1]}").ravel().tolist()
-    crc = np.fromiter(map(google_crc32c.value, as_bytes), "<u4", len(rows))
-    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8)[:, None].view(np.uint8)
+def _checksum(content: bytes) -> bytes:
+    return int(_masked(google_crc32c.value(content))).to_bytes(4, "little")
+
+
+def _masked(crc: Any) -> Any:
+    return (((crc >> 15) | (crc << 17)) + _CRC_MASK) & 0xFFFFFFFF

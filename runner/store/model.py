@@ -96,12 +96,19 @@ class StoredModel(SharedModel):
             content = files.read_tensors(source)
         with files.reading(source):
             state = migrations.state(content)
-            return cls(
-                **vars(shared),
-                scene=Scene(**state["scene"] | {"points": state["scene"]["points"].numpy()}),
-                outputs={epoch: z.numpy() for epoch, z in state["outputs"].items()},
-                training=state["training"],
-            )
+            scene, outputs = _scene(state)
+            return cls(**vars(shared), scene=scene, outputs=outputs, training=state["training"])
+
+
+def read_scene(folder: Path) -> tuple[Scene, dict[int, Array]]:
+    """A run's scene and its model's outputs there, without reading the model."""
+    path = folder / STATE
+    if not path.exists():
+        stored = StoredModel.read(folder)
+        return stored.scene, stored.outputs
+    content = files.read_tensors(path)
+    with files.reading(path):
+        return _scene(migrations.state(content))
 
 
 def approve(path: Path, origin: Path) -> None:
@@ -131,6 +138,11 @@ def _shared(stored: dict[str, Any]) -> SharedModel:
         trust.recall(_claim(content)) if config.target else None,
         status=content["status"],
     )
+
+
+def _scene(state: dict[str, Any]) -> tuple[Scene, dict[int, Array]]:
+    scene = Scene(**state["scene"] | {"points": state["scene"]["points"].numpy()})
+    return scene, {epoch: z.numpy() for epoch, z in state["outputs"].items()}
 
 
 def _claim(content: dict[str, Any]) -> str:

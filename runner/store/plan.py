@@ -17,6 +17,8 @@ from runner.store import files, migrations, trust
 NAME = "plan.json"
 ITSELF = "."  # the name of a single run, whose folder is the plan's
 
+_FIELDS = ("origin", "sweep", "arguments", "flags", "hydra")  # stored beside the runs
+
 # Both keep a run's path under the 260 characters that Windows allows.
 _LONGEST_NAME = 72
 _LONGEST_VALUE = 24
@@ -42,13 +44,14 @@ class Plan:
     arguments: list[str]  # the overrides as given
     flags: list[str] = field(default_factory=list)  # such as --config-dir, which commands repeat
     runs: list[PlannedRun] = field(default_factory=list)
+    hydra: dict[str, Any] = field(default_factory=dict)  # logging, and what `${hydra:...}` reads
     trusted: bool = True  # whether this user made or approved it
 
     def write(self, folder: Path) -> None:
         _refuse_taken_names(folder, self.runs)
         if self.trusted:
             self.approve()
-        head = {name: getattr(self, name) for name in ("origin", "sweep", "arguments", "flags")}
+        head = {name: getattr(self, name) for name in _FIELDS}
         runs = [{name: getattr(run, name) for name in PlannedRun.__slots__} for run in self.runs]
         files.write(folder / NAME, json.dumps({"format": files.FORMAT, **head, "runs": runs}))
 
@@ -69,9 +72,7 @@ class Plan:
         runs = [PlannedRun(**run) for run in content["runs"]]
         if not runs:
             raise ValueError("a plan has runs")
-        plan = cls(
-            content["origin"], content["sweep"], content["arguments"], content["flags"], runs
-        )
+        plan = cls(**{name: content[name] for name in _FIELDS if name in content}, runs=runs)
         plan.trusted = trust.recall(plan._claim()) is not None
         return plan
 
@@ -112,7 +113,7 @@ class Plan:
 
     def _claim(self) -> str:
         overrides = [run.overrides for run in self.runs]
-        return trust.claim(self.origin, self.arguments, self.flags, overrides)
+        return trust.claim(self.origin, self.arguments, self.flags, overrides, self.hydra)
 
     def _claims_of_runs(self) -> set[str]:
         return {

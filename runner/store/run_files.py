@@ -1,6 +1,8 @@
-"""A run's config and result files."""
+"""A run's config, result and traceback files."""
 
-from functools import cache
+import json
+import os
+from functools import cache, lru_cache
 from importlib import metadata
 from pathlib import Path
 from platform import python_version
@@ -9,19 +11,22 @@ from typing import Any
 import yaml
 
 from runner.analysis.result import Result
-from runner.config.schema import dotted
 from runner.store import files, migrations
 from runner.store.plan import PlannedRun
 
 RESULT = "result.json"
 
+_ERROR = "error.txt"
+_SPARE_ERROR = "error.runner.txt"  # where the user has an error.txt of their own
+_ERROR_ENDING = "\nrunner wrote this file, and removes it when the run succeeds.\n"
+
 
 def write_config(folder: Path, run: PlannedRun) -> None:
     folder.mkdir(exist_ok=True)
     hydra = files.subfolder(folder, ".hydra")
-    for name, content in (("config.yaml", run.tree), ("overrides.yaml", run.overrides)):
-        text = yaml.dump(content, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True)
-        files.write(hydra / name, text)
+    sections = (_section_as_yaml(json.dumps({key: value})) for key, value in run.tree.items())
+    files.write(hydra / "config.yaml", "".join(sections))
+    files.write(hydra / "overrides.yaml", _yaml(run.overrides))
 
 
 def write_result(folder: Path, result: Result, run: PlannedRun, origin: str) -> None:
@@ -38,16 +43,45 @@ def read_result(folder: Path) -> Result | None:
         return Result.from_json(migrations.result(content))
 
 
-def hparams(run: PlannedRun, lr: float, momentum: float) -> dict[str, Any]:
-    """The run's settings for TensorBoard, where a column holds one type: `auto` is its number."""
-    values = {key.removesuffix(".name"): value for key, value in dotted(run.tree).items()}
-    for key, chosen in (("optimizer.lr", lr), ("optimizer.momentum", momentum)):
-        if values.get(key) == "auto":
-            values[key] = chosen
-    values |= {
-        key: str(v) for key, v in values.items() if key.startswith("model.init.") and v is not None
-    }
-    return {key: value for key, value in values.items() if value is not None}
+def is_pending(folder: Path, run: PlannedRun) -> bool:
+    """Whether a run of the plan in `folder` still has training to do."""
+    result = read_result(folder / run.name)
+    if result is None or result.status in ("failed", "interrupted"):
+        return True
+    return not result.stopped_by and result.epochs < run.config.train.epochs
+
+
+def error_path(folder: Path) -> Path:
+    """Of a failed run's traceback."""
+    return folder / (_SPARE_ERROR if (folder / _SPARE_ERROR).exists() else _ERROR)
+
+
+def write_error(folder: Path, trace: str) -> Path:
+    """Call `remove_error` first: what is then left under the name is the user's."""
+    path = folder / (_SPARE_ERROR if os.path.lexists(folder / _ERROR) else _ERROR)
+    files.write(path, trace + _ERROR_ENDING)
+    return path
+
+
+def remove_error(folder: Path, earlier: Result | None) -> None:
+    """Remove a traceback that runner wrote, which says so or ends in the `earlier` error."""
+    path = error_path(folder)
+    if not files.is_plain(path):
+        return
+    text = files.read(path).decode(errors="replace")
+    failure = earlier.error if earlier else None
+    if text.endswith(_ERROR_ENDING) or (failure and text.endswith(f"{failure}\n")):
+        path.unlink()
+
+
+@lru_cache(maxsize=64)
+def _section_as_yaml(as_json: str) -> str:
+    """YAML is slow to write, and the runs of a sweep share most of their sections."""
+    return _yaml(json.loads(as_json))
+
+
+def _yaml(content: Any) -> str:
+    return yaml.dump(content, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True)
 
 
 @cache
