@@ -114,3 +114,80 @@ def test_an_unfinished_sweep_says_so(cli, refused):
     assert "unfinished" in refused("predict", done.folder.parent, "new.csv")
     assert cli("report", done.folder.parent)[0] == 0
     assert "1 of 2 runs are unfinished" in (done.folder.parent / "report.html").read_text()
+
+
+def test_every_row_gets_a_prediction_and_the_filling_is_counted(cli):
+    run = runner.load(moved_run("dataset.val=0", "dataset.test=0"))
+    rows, err = predictions(cli, run.folder, "size,town\n100,z\n,b\n100,\n,\n")
+    average_town, average_size = 7 / 3, 14_500
+    assert [float(row["prediction"]) for row in rows] == pytest.approx(
+        [2 + average_town, average_size + 8, 2 + average_town, average_size + average_town + 1]
+    )
+    assert "Filled 4 missing values (in size: 2, town: 2)" in err and "Pooled 1 cell" in err
+
+
+def test_output_lines_up_and_opens_in_excel(cli, folder):
+    content = "id,name,size,town\n007,Zoë,100,b\n\n  \n1.10,=A1,200,a\n"
+    Path("new.csv").write_text(content, encoding="utf-8")
+    status, out, _ = cli("predict", folder, "new.csv", "--keep", "id,NAME", "-o", "out.csv")
+    lines = Path("out.csv").read_bytes().decode().splitlines()
+    assert (status, out) == (0, "")
+    starts = [line.rpartition(",")[0] for line in lines]
+    assert starts == ["\ufeffid,name", "007,Zoë", "", "", "1.10,'=A1"]
+    assert pd.read_csv("out.csv")["prediction"].tolist() == pytest.approx([9, 3], abs=1e-4)
+
+
+def test_output_replaces_no_file_unasked(cli, folder, refused):
+    Path("new.csv").write_text("size,town\n100,b\n")
+    Path("old.csv").write_text("mine")
+    Path("link.csv").symlink_to("new.csv")
+    command = "predict", folder, "new.csv", "-o"
+    for name in ("new.csv", "link.csv"):
+        assert "overwrite the input" in refused(*command, name, "--force")
+    assert "--force" in refused(*command, "old.csv")
+    assert "writes CSV" in refused(*command, "out.xlsx")
+    assert "no column 'id'" in refused(*command, "old.csv", "--force", "--keep", "id")
+    assert Path("old.csv").read_text() == "mine"
+    assert cli(*command, "old.csv", "--force")[0] == 0
+    assert len(pd.read_csv("old.csv")) == 1
+
+
+def test_to_frame_keeps_the_index_and_the_named_columns(folder):
+    frame = pd.DataFrame({"id": [7, 8], "size": [100, 200], "town": ["b", "a"]}, index=["p", "q"])
+    found = runner.load(folder).predict(frame, keep=["id"]).to_frame()
+    assert found.round(4).to_dict() == {"id": {"p": 7, "q": 8}, "prediction": {"p": 9, "q": 3}}
+
+
+@pytest.mark.parametrize("classifies", [False, True])
+def test_a_sweep_averages_its_best_settings_folds(classifies):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=60)
+    y = x + rng.normal(size=60)
+    table = write_table("t.csv", x=x, y=(y > 0).astype(int) if classifies else y)
+    repeats = "dataset.folds=3", "dataset.fold=range(3)"
+    runs = train_all(*table, "train.epochs=30", "optimizer.lr=0.3,1e-4", *repeats)
+    outputs = np.array([run.weights["x"] * 0.7 + run.bias for run in runs[:3]])
+    found = runner.load(runs[0].folder.parent).predict([0.7])
+    if classifies:
+        assert found.probabilities[1] == pytest.approx([np.mean(1 / (1 + np.exp(-outputs)))])
+    else:
+        assert found.prediction == pytest.approx([outputs.mean()])
+
+
+def test_new_files_are_read_as_the_training_file_was():
+    rows = "".join(f"{'男女'[i % 2]},{i + 1}/3/2024,{5 * (i % 2) + i}\n" for i in range(20))
+    Path("t.csv").write_bytes(f"sex,day,y\n{rows}".encode("gbk"))
+    table = "task=table", "dataset.path=t.csv", "dataset.target=y"
+    assert "is not UTF-8" in " ".join(data_of(*table).notes)
+    named = "dataset.encoding=gbk", "dataset.features=[sex,day]", "dataset.missing_values=[x]"
+    run = train(*table, *named)
+    for encoding in ("gbk", "utf-8", "utf-16"):  # in GBK, these bytes are valid UTF-8 too
+        Path("new.csv").write_bytes("sex,day\n女,2/3/2024\n女,x\n".encode(encoding))
+        found = run.predict("new.csv")
+        assert found[0] == pytest.approx(6, abs=1e-3) and found.missing == {"day": 1}
+
+
+def test_a_code_is_found_however_a_spreadsheet_saved_it():
+    table = write_table("t.csv", zip=["02134", "10001"] * 9, y=[1.5, 4] * 9)
+    run = train(*table, "dataset.categorical=[zip]", "loss=mse")
+    assert run.predict({"zip": [2134, 10001.0]}).prediction == pytest.approx([1.5, 4])

@@ -1,5 +1,6 @@
 """A file as people really save it reads like a clean one."""
 
+import gzip
 import io
 from pathlib import Path
 
@@ -133,3 +134,60 @@ def test_a_gap_late_in_a_long_file_is_still_a_gap():
     Path("t.csv").write_text("x,price\n" + "1,2.5\n2,3.5\n3,1.5\n" * 100_000 + "NA,1\n1.5,1\n")
     data = data_of("task=table", "dataset.path=t.csv", "dataset.target=price")
     assert (data.dropped, data.schema.inputs) == (0, ["x", "x=(blank)"])
+
+
+def test_compressed_files_and_parquet_folders(clean, refused):
+    Path("t.csv.gz").write_bytes(gzip.compress(text().encode()))
+    frame = pd.read_csv(io.StringIO(text()))
+    Path("parts").mkdir()
+    frame[:10].to_parquet("parts/0.parquet")
+    frame[10:].to_parquet("parts/1.parquet")
+    Path("parts/_SUCCESS").touch()
+    assert read("t.csv.gz") == read("parts") == clean
+    assert "is a folder" in refused("task=table", "dataset.path=.", "dataset.target=price")
+
+
+def test_the_user_names_the_separator(clean, refused):
+    Path("t.csv").write_text(text(separator=":"), encoding="utf-8")
+    assert read("t.csv", "dataset.separator=:") == clean
+    assert "one ASCII" in refused("task=table", "dataset.path=t.csv", "dataset.separator=ab")
+
+
+def test_numbers_lined_up_before_a_tab():
+    Path("t.data").write_text("".join(f'{i}.5   {i % 3}   {i * i}\t"a b {i}"\n' for i in range(9)))
+    data = data_of("task=table", "dataset.path=t.data", "dataset.target=column1")
+    assert data.schema.inputs == ["column2", "column3"]
+
+
+@pytest.mark.parametrize("rows", [30, 150_000])
+@pytest.mark.parametrize("row", ['4,9,"big sale', '4,"9,big sale', '4,9,"big\n5,6,"sale'])
+def test_an_open_quote_is_refused_by_row(refused, rows, row):
+    above = "".join(f"{i},{i}.5,note\n" for i in range(11))
+    Path("t.csv").write_text(f"x,price,note\n{above}{row}\n" + "1,2.5,a long note\n" * rows)
+    message = refused("task=table", "dataset.path=t.csv", "dataset.target=price")
+    assert "row 13" in message and "opens a quote" in message
+
+
+def test_quoted_line_breaks_may_start_late():
+    plain, broken = "1,2.5,a rather long note\n2,4,b\n" * 80_000, '3,1,"a\nb"\n' * 150_000
+    Path("t.csv").write_text(f"x,price,note\n{plain}{broken}")
+    data = data_of("task=table", "dataset.path=t.csv", "dataset.target=price")
+    assert sum(map(len, data.y.values())) == 310_000
+
+
+def test_a_workbook_is_read_as_it_looks():
+    book = openpyxl.Workbook()
+    book.active.append(["x", "price"])
+    book.active.append([1, -5])
+    book.active.sheet_state = "hidden"
+    sheet = book.create_sheet("data")
+    sheet.append(["x", "mixed", "rooms", "town", "price"])
+    for i in range(6):
+        sheet.append([1.001 + i, 2.125 if i else "0,5", f"1,{i}", "ab"[i // 3], i**2])
+    sheet.merge_cells("D2:D4")
+    book.active = sheet
+    book.save("t.xlsx")
+    chosen = "dataset.features=[x,mixed,town]", "dataset.val=0", "dataset.test=0"
+    names, _, x, _ = read("t.xlsx", *chosen)
+    assert names == ["x", "mixed", "town=b"]
+    assert [row[:2] for row in x] == [[1.001, 2.001], [0.5, 2.125], [0, 0]]
