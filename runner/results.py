@@ -6,13 +6,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from runner.analysis.result import Result
 from runner.analysis.verdict import Verdict
 from runner.display import terminal
 from runner.display.text import plain
 from runner.errors import UserError
 from runner.keys import checked
-from runner.store import files, history, opening, run_files, sweeps
+from runner.store import files, history, opening, run_files, splits, sweeps
 from runner.store.plan import Plan, PlannedRun, locate
 
 if TYPE_CHECKING:
@@ -40,6 +42,11 @@ class RunResult(Result):
     def history(self) -> history.History:
         """The columns of history.csv, as arrays."""
         return history.read(self.folder)
+
+    @cached_property
+    def splits(self) -> dict[str, np.ndarray]:
+        """The positions in the data of the `train`, `val`, `test` and `dropped` rows, from 0."""
+        return splits.read(locate(self.folder)[0], self.splits_file)
 
     def predict(self, data: Any, keep: Sequence[str] = (), **dialect: Any) -> "Predictions":
         """`data` is a file, a data frame, a dict of columns, a list of records or an array.
@@ -90,11 +97,7 @@ class SweepResult:
 
     def predict(self, data: Any, keep: Sequence[str] = (), **dialect: Any) -> "Predictions":
         """The mean over the best setting's folds or seeds."""
-        best = self.best.folder.name
-        settings = (setting for ranking in self._verdict.rankings for setting in ranking.settings)
-        repeats = next(setting.runs for setting in settings if setting.runs[0].name == best)
-        folders = [self.folder / run.name for run in repeats if run.result.status == "finished"]
-        return _predict(folders, data, keep, dialect)
+        return _predict(sweeps.best_runs(self.folder, self._verdict), data, keep, dialect)
 
     def __str__(self) -> str:
         return plain("\n".join(terminal.sweep_summary(self.folder, self._plan, self._verdict)))

@@ -33,6 +33,7 @@ class Result:
     confusion: list[list[int]] | None = None  # actual by predicted, on the last of the splits
     rows: dict[str, int] = field(default_factory=dict)
     incomplete: int = 0  # the dropped rows that had a missing value
+    splits_file: str | None = None  # beside plan.json: the split of each row
     rows_checksum: int | None = None  # of the targets on which it is ranked
     rank_by: str = "loss"
     scales: dict[str, Scale] = field(default_factory=dict)  # of each metric, the loss included

@@ -109,7 +109,9 @@ class Stack:
                 retries.append((run, lr))
             else:
                 model = outcome.stored_model(self.origin)
-                self.writers[k].save(outcome.result(), outcome.history, model)
+                self.writers[k].save(
+                    outcome.result(), outcome.history, model, self.setup.data.roles
+                )
             self.unwritten.pop(0)
         if self.done:
             checkpoints.remove(self.folder, self.names)

@@ -4,9 +4,11 @@ import traceback
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from runner.analysis.result import Result
 from runner.errors import Unfinished
-from runner.store import files, history, run_files, tensorboard
+from runner.store import files, history, run_files, splits, tensorboard
 from runner.store.history import History
 from runner.store.model import StoredModel
 from runner.store.plan import PlannedRun
@@ -32,7 +34,7 @@ class Writer:
             tensorboard.extend(self.folder, {name: column[sent:] for name, column in rows.items()})
         self._published = len(rows["epoch"])
 
-    def save(self, result: Result, rows: History, model: StoredModel) -> None:
+    def save(self, result: Result, rows: History, model: StoredModel, roles: np.ndarray) -> None:
         """A finished run is not replaced by an extension that diverged or is part of the way."""
         earlier = run_files.read_result(self.folder)
         if earlier and earlier.status == "finished":
@@ -43,6 +45,7 @@ class Writer:
         run_files.write_config(self.folder, self.run)
         history.write(self.folder, rows, self.run.tree["train"].get("dtype", "float32"))
         model.write(self.folder)
+        result = replace(result, splits_file=splits.write(self.root, roles))
         tensorboard.end(self.folder, self.run, rows, result)
         run_files.remove_error(self.folder, earlier)
         run_files.write_result(self.folder, result, self.run, self.origin)

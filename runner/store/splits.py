@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from runner.data.splits import SPLITS, Rows
+from runner.errors import UserError
 from runner.store import files
 
-PATTERN = "splits-????????.csv.gz"
 _WORDS = (*SPLITS, "dropped")  # the role -1 picks the last
 
 
@@ -22,8 +22,11 @@ def write(folder: Path, roles: np.ndarray) -> str:
     return name
 
 
-def read(path: Path) -> dict[str, Rows]:
+def read(folder: Path, name: str | None) -> dict[str, Rows]:
     """The positions of each split's rows among the data's, counted from 0."""
+    if name is None:
+        raise UserError(f"{folder} has no record of that run's splits. Train it again for one.")
+    path = folder / Path(name).name
     with files.reading(path):
-        words = np.array(gzip.decompress(path.read_bytes()).split()[1:])
+        words = np.array(gzip.decompress(files.read(path)).split()[1:])
         return {word: np.flatnonzero(words == word.encode()) for word in _WORDS}

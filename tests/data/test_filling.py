@@ -5,7 +5,7 @@ import pytest
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import OneHotEncoder
-from support import data_of, write_table
+from support import data_of, train_all, write_table
 
 from runner.data import features
 
@@ -115,3 +115,16 @@ def test_an_input_that_varies_by_rounding_alone_is_constant():
     table = write_table("t.csv", x=np.arange(20) ** 2, c=[0.3, 0.1 + 0.2] * 10, y=np.arange(20) / 2)
     assert data_of(*table).schema.inputs == ["x"]
     assert np.ptp(data_of(*table, "dataset.features=[x,c]").x["train"][1]) == 0
+
+
+def test_a_sweep_records_each_split_once():
+    y = np.where(np.arange(40) == 5, np.nan, np.arange(40) ** 1.5)
+    table = write_table("t.csv", x=np.arange(40), y=y)
+    runs = train_all(*table, "optimizer.lr=0.1,0.5", "dataset.seed=0,1")
+    assert len(list(runs[0].folder.parent.glob("splits-*"))) == 2
+    for run in runs:
+        assert run.splits["dropped"].tolist() == [5]
+        for split in ("train", "val", "test"):
+            rows = run.splits[split]
+            errors = run.weights["x"] * rows + run.bias - y[rows]
+            assert np.sqrt(np.mean(errors**2)) == pytest.approx(run.metrics[f"{split}_rmse"])
