@@ -1,7 +1,9 @@
 """Starts a run or sweep. Its config is checked before torch is imported or a file is written."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,45 +12,61 @@ from runner import usercode
 from runner.commands import given_data
 from runner.config.schema import Config
 from runner.data.load import Loader
+from runner.errors import UserError
+from runner.execution import hydra_job
 from runner.execution.request import Request
+from runner.store import plan as plans
 from runner.store.plan import Plan
 
 if TYPE_CHECKING:
     from runner.commands.finish import Finished
 
+_QUICK_LOAD_SECONDS = 0.25  # data that takes longer is read while torch is imported
+
 
 def launch(request: Request, flags: Sequence[str] = (), given: Path | None = None) -> "Finished":
-    """`given` is a folder that holds `GIVEN_DATA`, for data that came from Python."""
+    """`given` is a folder that holds data that came from Python."""
     origin = Path.cwd()
     usercode.search_in(origin)
     loader = Loader(origin, given)
-    arguments = [axis.text for axis in request.axes]
-    plan = Plan(str(origin), request.sweep, arguments, list(flags))
-    plan.runs = request.grid() if request.is_grid else []
-    first = plan.runs[0] if plan.runs else request.example()
-    if not first.config.dataset.target:
-        _load_early(loader, first.config)
+    plan = Plan(str(origin), request.sweep, [axis.text for axis in request.axes], list(flags))
+    if request.is_grid:
+        plan.runs = request.grid()
+    else:
+        request.check_search()
+    example = request.example()
+    if not example.config.dataset.part.runs_code:
+        _load_early(loader, example.config)
 
     from runner.commands import finish
     from runner.execution import grouping, phases, plugins
     from runner.execution.setup import Setups
-    from runner.store import folders
 
     setups = Setups(loader)
-    stacks = grouping.partition(plan.runs or [first], setups)
-    with (
-        phases.workers_at(first.config.cluster.address, plan.origin) as workers,
-        folders.claim(*request.folder()) as claimed,
-        phases.resumable(folder := claimed.absolute()),
-    ):
-        if given:
-            given_data.keep(given, folder, plan)
-        if plan.runs:
-            plan.write(folder)
-        if request.is_grid and not plugins.needs_hydra(request):
-            phases.train(folder, plan, stacks, {run.name for run in plan.runs}, setups, workers)
-        else:
-            plugins.Bridge(request, folder, plan, setups, workers).run()
+    with _claimed(request) as folder, phases.resumable(folder), hydra_job.launched(folder, plan):
+        if folder != request.folder.absolute():  # the name was taken
+            request = replace(request, folder=folder)
+            if plan.runs and request.depends_on_job:
+                plan.runs = request.grid()
+        runs = plan.runs or [example]
+        plan.hydra["words_read"] = request.words_read()
+        if any(map(hydra_job.has_users_code, runs)):
+            session = request.composer.session
+            plan.hydra["settings"] = hydra_job.settings_to_keep(session, request.master)
+        with _checking(folder, plan), hydra_job.as_job(runs[0]):
+            stacks = grouping.partition(runs, setups)
+
+        with phases.workers_at(example.config.cluster.address, plan.origin) as workers:
+            if given:
+                varies = any(axis.swept and axis.key.startswith("dataset") for axis in request.axes)
+                given_data.keep(given, folder, plan, None if varies else example)
+            if plan.runs:
+                plan.write(folder)
+            if request.is_grid and not plugins.needs_launcher(request):
+                with hydra_job.as_job(runs[0]):
+                    phases.train(folder, plan, stacks, {run.name for run in runs}, setups, workers)
+            else:
+                plugins.PluginLaunch(request, folder, plan, setups, workers).run()
         return finish.finish(folder, plan)
 
 
@@ -56,6 +74,41 @@ def _load_early(loader: Loader, config: Config) -> None:
     """Small data shows its mistakes at once. While a large file is read, torch is imported."""
     with ThreadPoolExecutor(1) as pool:
         loading = pool.submit(loader.load, config)
-        if not wait([loading], timeout=0.25).done:
+        if not wait([loading], timeout=_QUICK_LOAD_SECONDS).done:
             import_module("runner.execution.phases")
         loading.result()
+
+
+@contextmanager
+def _claimed(request: Request) -> Iterator[Path]:
+    """The launch's folder. If the launch ends without a plan, it leaves no trace there."""
+    from runner.store import folders
+
+    new_parents = [path for path in request.folder.absolute().parents if not path.exists()]
+    was_there = request.folder_is_named and request.folder.exists()
+    folder = None
+    try:
+        with folders.claim(request.folder, request.folder_is_named) as claimed:
+            folder = claimed.absolute()
+            yield folder
+    except BaseException as error:
+        if folder and not (folder / plans.NAME).exists():
+            if isinstance(error, KeyboardInterrupt):
+                error.args = ()  # there is nothing to resume
+            with suppress(OSError):  # a folder in which the user's code has written stays
+                (folder / ".lock").unlink(missing_ok=True)
+                for empty in [] if was_there else [folder, *new_parents]:
+                    empty.rmdir()
+        raise
+
+
+@contextmanager
+def _checking(folder: Path, plan: Plan) -> Iterator[None]:
+    """While it is checked, the user's code may write in its run's folder, which a plan must own."""
+    if plan.runs and "settings" in plan.hydra:
+        plan.write(folder)
+    try:
+        yield
+    except (UserError, KeyboardInterrupt):
+        (folder / plans.NAME).unlink(missing_ok=True)
+        raise

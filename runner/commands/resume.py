@@ -11,7 +11,7 @@ from runner.config.schema import patched
 from runner.data.load import Loader
 from runner.display.text import amended
 from runner.errors import UserError, counted
-from runner.execution import grouping, phases
+from runner.execution import grouping, hydra_job, phases
 from runner.execution.setup import Setups
 from runner.store import folders, history, opening, run_files, tensorboard
 from runner.store.plan import Plan, PlannedRun, locate
@@ -53,7 +53,8 @@ def carry_on(
     """
     pending = _pending(folder, plan.runs if only is None else only)
     if pending:
-        _train(folder, plan, pending, address)
+        with hydra_job.launched(folder, plan):
+            _train(folder, plan, pending, address)
     given_up = _give_up_diverged_extensions(folder, plan, pending)
     finish.redraw_runs(folder, plan)
     finished = finish.finish(folder, plan)
@@ -99,12 +100,14 @@ def _train(folder: Path, plan: Plan, pending: list[PlannedRun], address: str | N
         usercode.search_in(Path.cwd())
         usercode.search_in(origin)
     setups = Setups(Loader(origin, folder))
-    stacks = grouping.partition(plan.runs, setups)
+    with hydra_job.as_job(pending[0]):
+        stacks = grouping.partition(plan.runs, setups)
     if address is None:
         address = plan.runs[0].config.cluster.address
     with phases.workers_at(None if address == "null" else address, str(origin)) as workers:
         plan.write(folder)
-        phases.train(folder, plan, stacks, {run.name for run in pending}, setups, workers)
+        with hydra_job.as_job(pending[0]):
+            phases.train(folder, plan, stacks, {run.name for run in pending}, setups, workers)
 
 
 def _give_up_diverged_extensions(folder: Path, plan: Plan, trained: list[PlannedRun]) -> int:

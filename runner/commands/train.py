@@ -7,8 +7,10 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from runner.commands import console
 from runner.display.text import help_text
 from runner.errors import UserError
+from runner.store import opening
 
 if TYPE_CHECKING:
     from runner.config.compose import Composer
@@ -17,8 +19,7 @@ SCRIPT = "sgd-runner"
 
 
 def main(argv: Sequence[str]) -> int:
-    from hydra._internal.utils import get_args_parser
-
+    from runner.config import internals
     from runner.config.compose import Composer
 
     if "--version" in argv:
@@ -26,11 +27,14 @@ def main(argv: Sequence[str]) -> int:
 
         print(f"{SCRIPT} {version(SCRIPT)}, Hydra {version('hydra-core')}")
         return 0
-    parser = get_args_parser()
+    parser = internals.flags_parser()
     parser.prog, parser.usage = "python -m runner", "%(prog)s [-m] [key=value ...]  (see --help)"
+    console.add_trust_flag(parser)
     args = parser.parse_intermixed_args(argv)
     directories = [found for found in (args.config_dir, args.config_path) if found]
-    composer = Composer(directories, args.config_name or "config")
+    config_name = args.config_name or "config"
+    opening.admit_configs(directories, config_name, args.trust)
+    composer = Composer(directories, config_name)
     if args.help:
         print(help_text(composer.options()), end="")
         return 0
@@ -62,15 +66,14 @@ def _inspect(
     composer: "Composer", parser: argparse.ArgumentParser, args: argparse.Namespace
 ) -> None:
     """Hydra's own flags that print something instead of training."""
-    from runner.config import overrides
-
-    hydra, name = composer.hydra, composer.name
+    hydra, name = composer.session.hydra, composer.name
     sys.argv[0] = SCRIPT  # shells complete a command's name, which `python -m runner` is not
     if args.shell_completion:
         os.environ["COMP_LINE"] = re.sub(r"^.*?-m runner", SCRIPT, os.environ.get("COMP_LINE", ""))
-        hydra.shell_completion(name, args.overrides)
+        with composer.session.active():
+            hydra.shell_completion(name, args.overrides)
         return
-    chosen = [axis.choices[0] for axis in overrides.parse(args.overrides, composer.loader)]
+    chosen = [axis.choices[0] for axis in composer.parse(args.overrides)]
     args.overrides = [override.text for override in chosen]
     with composer.explaining(chosen):
         if args.hydra_help:

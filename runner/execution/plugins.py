@@ -1,159 +1,162 @@
 """Works with Hydra's other sweepers and launchers, and with its callbacks."""
 
 import copy
-import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from hydra._internal.callbacks import Callbacks
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus, run_job
-from hydra.types import HydraContext
+from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, open_dict
 
 from runner import usercode
-from runner.config import overrides
-from runner.config.compose import resolving
+from runner.config import internals
+from runner.config.names import quoted
+from runner.config.template import resolving
 from runner.data.load import Loader
-from runner.execution import grouping, phases
-from runner.execution.request import Request
+from runner.errors import UserError
+from runner.execution import grouping, hydra_job, phases
+from runner.execution.request import Request, value_in
 from runner.execution.scheduling import Execution
 from runner.execution.setup import Setups
 from runner.execution.workers import Workers, in_process
 from runner.store import run_files
 from runner.store.plan import ITSELF, Plan, PlannedRun
 
-_LAUNCHER = "hydra_plugins.sgd_runner.launcher.BatchLauncher"
+_BATCH_LAUNCHER = "hydra_plugins.sgd_runner.launcher.BatchLauncher"
+_ASSUMED_RUNS = 1000  # a sweeper does not say how many it will propose; names get three digits
 
 
-def needs_hydra(request: Request) -> bool:
+def needs_launcher(request: Request) -> bool:
     """Whether each run must go through a launcher of Hydra's, alone, instead of into a stack."""
     hydra = request.master.hydra
-    other = request.sweep and not str(hydra.launcher._target_).endswith(".BasicLauncher")
-    return bool(other or hydra.callbacks or hydra.job.chdir or hydra.job.env_set)
+    is_plugin = request.sweep and not str(hydra.launcher._target_).endswith(".BasicLauncher")
+    return bool(is_plugin or hydra.callbacks or hydra.job.chdir or hydra.job.env_set)
 
 
-def task_function(
-    folder: Path, origin: str, runs: dict[str, PlannedRun], config: DictConfig
-) -> float:
-    """Train one run, as planned at launch, and return its ranking loss."""
+def train_job(folder: Path, origin: str, runs: dict[str, PlannedRun], config: DictConfig) -> float:
+    """What a launcher calls, perhaps in another process: trains one run, and gives its cost."""
     run = runs.get(ITSELF) or runs[str(HydraConfig.get().sweep.subdir)]
     usercode.search_in(Path(origin))
     with in_process() as workers:
         setups = Setups(Loader(Path(origin), folder))
         Execution(folder, origin, setups, workers, lambda runs: None).run([[run]], {run.name})
-    return _ranking_loss(folder / run.name)
+    return _cost(folder / run.name)
 
 
 @dataclass
-class Bridge:
+class PluginLaunch:
+    """Does what Hydra's own `run` and `multirun` do, with runs that are planned beforehand."""
+
     request: Request
     folder: Path
     plan: Plan
     setups: Setups
     workers: Workers
 
-    def __post_init__(self) -> None:
+    def run(self) -> None:
+        composer = self.request.composer
         self.config = copy.deepcopy(self.request.master)
         self.config.hydra.run.dir = self.config.hydra.sweep.dir = str(self.folder)
-        self.callbacks = Callbacks(self.config)
-        self.context = HydraContext(self.request.composer.loader, self.callbacks)
-
-    def run(self) -> None:
-        config, name = self.config, self.request.composer.name
-        with resolving(config), _logging_restored():
-            if not self.request.sweep:
-                self.callbacks.on_run_start(config=config, config_name=name)
-                task = partial(
-                    task_function, self.folder, self.plan.origin, {ITSELF: self.plan.runs[0]}
-                )
-                returned = run_job(task, config, "hydra.run.dir", None, self.context)
-                self.callbacks.on_run_end(config=config, config_name=name, job_return=returned)
-                return
-            self.callbacks.on_multirun_start(config=config, config_name=name)
-            if self.request.is_grid:
-                self._through_launcher(self.plan.runs, 0)
+        with resolving(composer.session, self.config), hydra_job.logging_restored():
+            self.callbacks = internals.callbacks_of(self.config)
+            self.context = HydraContext(composer.session.loader, self.callbacks)
+            if self.request.sweep:
+                self._sweep(composer.name)
             else:
-                self._through_sweeper()
-            self.callbacks.on_multirun_end(config=config, config_name=name)
+                self._lone_run(composer.name)
 
-    def _through_sweeper(self) -> None:
+    def _lone_run(self, config_name: str) -> None:
+        self.callbacks.on_run_start(config=self.config, config_name=config_name)
+        with hydra_job.left_to_hydra():
+            task = self._task_for(self.plan.runs)
+            returned = run_job(task, self.config, "hydra.run.dir", None, self.context)
+        self.callbacks.on_run_end(config=self.config, config_name=config_name, job_return=returned)
+        _raise_if_failed(returned)
+
+    def _sweep(self, config_name: str) -> None:
+        self.callbacks.on_multirun_start(config=self.config, config_name=config_name)
+        if self.request.is_grid:
+            self._hand_to_launcher(self.plan.runs, 0)
+        else:
+            self._ask_sweeper()
+        self.callbacks.on_multirun_end(config=self.config, config_name=config_name)
+
+    def _ask_sweeper(self) -> None:
         config = copy.deepcopy(self.config)
         with open_dict(config):
-            config.hydra.launcher = {"_target_": _LAUNCHER}
+            config.hydra.launcher = {"_target_": _BATCH_LAUNCHER}
             config.hydra.sweeper.params = None  # they are among the request's axes
         sweeper = Plugins.instance().instantiate_sweeper(
-            hydra_context=self.context, task_function=self._batch, config=config
+            hydra_context=self.context, task_function=self._train_proposals, config=config
         )
         sweeper.sweep([axis.for_hydra for axis in self.request.axes if axis.swept])
 
-    def _batch(self, proposals: Sequence[Sequence[str]]) -> list[JobReturn]:
-        """Add a sweeper's proposals to the plan, and train them together."""
-        request, first = self.request, len(self.plan.runs)
-        runs = []
-        for number, proposal in enumerate(proposals, first):
-            proposed = {
-                a.key: a.choices[0] for a in overrides.parse(proposal, request.composer.loader)
-            }
-            chosen = [proposed.pop(axis.key, axis.choices[0]) for axis in request.axes]
-            runs.append(request.run([*chosen, *proposed.values()], number, 1000))
-        stacks = grouping.partition(runs, self.setups)
+    def _train_proposals(self, proposals: Sequence[Sequence[str]]) -> list[JobReturn]:
+        """Add a batch of the sweeper's to the plan, and train it together."""
+        first = len(self.plan.runs)
+        runs = [self._run_of(texts, number) for number, texts in enumerate(proposals, first)]
+        with hydra_job.as_job(runs[0]):
+            stacks = grouping.partition(runs, self.setups)
         self.plan.runs += runs
+        _give_all_the_same_keys(self.plan.runs)
         self.plan.write(self.folder)
-        if needs_hydra(request):
-            self._through_launcher(runs, first)
+        if needs_launcher(self.request):
+            self._hand_to_launcher(runs, first)
         else:
-            phases.train(
-                self.folder,
-                self.plan,
-                stacks,
-                {run.name for run in runs},
-                self.setups,
-                self.workers,
-            )
-        return [
-            JobReturn(
-                run.overrides,
-                status=JobStatus.COMPLETED,
-                _return_value=_ranking_loss(self.folder / run.name),
-            )
-            for run in runs
-        ]
+            names = {run.name for run in runs}
+            with hydra_job.as_job(runs[0]):
+                phases.train(self.folder, self.plan, stacks, names, self.setups, self.workers)
+        return [self._outcome_of(run) for run in runs]
 
-    def _through_launcher(self, runs: list[PlannedRun], first: int) -> None:
-        task = partial(
-            task_function, self.folder, self.plan.origin, {run.name: run for run in runs}
-        )
+    def _run_of(self, proposal: Sequence[str], number: int) -> PlannedRun:
+        """A proposal has a value for each swept axis, and for each key of a custom search space."""
+        proposed = {axis.left: axis.choices[0] for axis in self.request.composer.parse(proposal)}
+        chosen = []
+        for axis in self.request.axes:
+            if not axis.swept and axis.left in proposed:
+                raise UserError(f"{axis.text} fixes a key that the sweeper searches. Remove it.")
+            chosen.append(proposed.pop(axis.left, axis.choices[0]))
+        chosen += proposed.values()
+        self.request.composer.refuse_without_effect([chosen], only=list(proposed.values()))
+        return self.request.run(chosen, number, _ASSUMED_RUNS)
+
+    def _hand_to_launcher(self, runs: list[PlannedRun], first_number: int) -> None:
         launcher = Plugins.instance().instantiate_launcher(
-            hydra_context=self.context, task_function=task, config=self.config
+            hydra_context=self.context, task_function=self._task_for(runs), config=self.config
         )
-        place = f"hydra.sweep.dir={overrides.quoted(str(self.folder))}"
-        lines = [
-            [*run.overrides, place, f"hydra.sweep.subdir={overrides.quoted(run.name)}"]
-            for run in runs
-        ]
-        for returned in launcher.launch(lines, first):
-            _ = returned.return_value  # raises what the run could not keep in its folder
+        place = f"hydra.sweep.dir={quoted(str(self.folder))}"
+        lines = [[*run.overrides, place, f"hydra.sweep.subdir={quoted(run.name)}"] for run in runs]
+        with hydra_job.left_to_hydra():
+            for returned in launcher.launch(lines, first_number):
+                _raise_if_failed(returned)
+
+    def _task_for(self, runs: list[PlannedRun]) -> TaskFunction:
+        return partial(train_job, self.folder, self.plan.origin, {run.name: run for run in runs})
+
+    def _outcome_of(self, run: PlannedRun) -> JobReturn:
+        outcome = JobReturn(run.overrides, status=JobStatus.COMPLETED)
+        outcome.return_value = _cost(self.folder / run.name)
+        return outcome
 
 
-def _ranking_loss(folder: Path) -> float:
+def _give_all_the_same_keys(runs: Sequence[PlannedRun]) -> None:
+    """A custom search space may propose a key for some runs only. The rest have its usual value."""
+    keys = list(dict.fromkeys(key for run in runs for key in run.values))
+    for run in runs:
+        if list(run.values) != keys:
+            run.values = {key: run.values.get(key, value_in(run.tree, key)) for key in keys}
+
+
+def _raise_if_failed(returned: JobReturn) -> None:
+    """Reading the value raises an error that the run could not keep in its folder."""
+    _ = returned.return_value
+
+
+def _cost(folder: Path) -> float:
     result = run_files.read_result(folder)
     assert result is not None
-    return result.score()
-
-
-@contextmanager
-def _logging_restored() -> Iterator[None]:
-    """Hydra's launchers take over the root logger."""
-    root = logging.getLogger()
-    handlers, level = root.handlers[:], root.level
-    try:
-        yield
-    finally:
-        for handler in set(root.handlers) - set(handlers):
-            handler.close()
-        root.handlers, root.level = handlers, level
+    return result.cost()

@@ -6,7 +6,8 @@ import pytest
 from support import TASKS, planned, train
 
 from runner.config import overrides
-from runner.config.compose import Composer, resolve
+from runner.config.compose import Composer
+from runner.config.template import Job, Template
 from runner.execution.request import Request
 
 SWEEPS = [
@@ -31,10 +32,11 @@ SWEEPS = [
 @pytest.mark.parametrize("seed", range(6))
 def test_patched_configs_equal_hydras_own(seed):
     rng, composer = random.Random(seed), Composer()
-    axes = overrides.parse(rng.sample(SWEEPS, 7), composer.loader)
+    axes = composer.parse(rng.sample(SWEEPS, 7))
     jobs = list(itertools.product(*(axis.choices for axis in axes)))
-    for chosen in rng.sample(jobs, min(8, len(jobs))):
-        assert composer.tree(chosen) == resolve(composer.compose(chosen))
+    for chosen in rng.sample(jobs, min(5, len(jobs))):
+        afresh, job = Template(composer.session, composer.compose(chosen), chosen), Job(Path())
+        assert composer.template(chosen).tree(chosen, job) == afresh.tree(chosen, job)
 
 
 def test_interpolations_see_swept_values():

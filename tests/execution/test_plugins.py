@@ -74,3 +74,21 @@ def test_bash_completes_options():
         ["bash", "-c", script], env={**os.environ, "PATH": path}, capture_output=True, text=True
     )
     assert done.stdout.split() == ["task=plane"]
+
+
+@pytest.mark.filterwarnings("ignore")  # Optuna's own deprecations
+def test_a_custom_search_space_gives_settings():
+    Path("space.py").write_text(
+        "def rates(config, trial):\n"
+        "    trial.suggest_float('optimizer.lr', 1e-3, 0.1, log=True)\n"
+        "    if trial.number == 3:\n"
+        "        trial.suggest_float('optimizer.momentum', 0.1, 0.2)\n"
+    )
+    sweep = runner.sweep(
+        *("train.epochs=5", "hydra/sweeper=optuna", "hydra.sweeper.n_trials=4"),
+        "hydra.sweeper.custom_search_space=space.rates",
+    )
+    rows = read_csv(sweep.folder / "summary.csv")
+    assert len({row["optimizer.lr"] for row in rows}) == 4
+    assert sorted(float(row["optimizer.momentum"]) > 0 for row in rows) == [0, 0, 0, 1]
+    assert "repeats" not in str(sweep)
