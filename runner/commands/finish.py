@@ -1,12 +1,12 @@
 """How every command that trains ends: with the pictures, the page and a summary."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from runner.display import report, terminal
 from runner.display.text import plain
-from runner.store import checkpoints, run_files, sweeps
-from runner.store.plan import ITSELF, Plan
+from runner.store import checkpoints, run_files
+from runner.store.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -17,13 +17,13 @@ class Finished:
 
 
 def finish(folder: Path, plan: Plan) -> Finished:
+    drawn = report.draw(folder, plan)
+    verdict = drawn.verdict
     if plan.sweep:
-        verdict = report.summarise(folder, plan).verdict
         lines = terminal.sweep_summary(folder, plan, verdict)
     else:
-        report.draw_run(folder)
-        verdict = sweeps.read_verdict(folder, plan)
         lines = terminal.run_summary(folder, plan.runs[0], plan)
+    lines += drawn.complaints
     _clear_checkpoints(folder, plan)
     return Finished(folder, lines, verdict.count("finished") > 0 and not verdict.count("failed"))
 
@@ -40,9 +40,9 @@ def redraw_runs(folder: Path, plan: Plan) -> None:
     for run in plan.runs:
         place, result = folder / run.name, folder / run.name / run_files.RESULT
         if _is_older(place / "report.html", result):
-            report.summarise(place, replace(plan, sweep=False, runs=[replace(run, name=ITSELF)]))
+            report.draw(place, report.alone(plan, run), page=True)
         elif plan.sweep and _is_older(place / "fit.png", result):
-            report.draw_run(place)
+            report.draw(place, report.alone(plan, run))
 
 
 def show(finished: Finished) -> int:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from runner.commands import console
+from runner.display import painter
 from runner.display.text import help_text
 from runner.errors import UserError
 from runner.store import opening
@@ -55,7 +56,9 @@ def main(argv: Sequence[str]) -> int:
         "--config-name": args.config_name,
     }
     flags = [word for flag, value in given.items() if value for word in (flag, value)]
-    finished = launch(Request.read(composer, args.overrides, args.multirun), flags)
+    request = Request.read(composer, args.overrides, args.multirun)
+    with painter.head_start():
+        finished = launch(request, flags)
 
     from runner.commands.finish import show
 

@@ -1,67 +1,75 @@
 """Draws a folder's pictures and report.html, from its files alone."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from runner.display import fit_plot, loss_plot, page, paths_plot, sweep_plot, terminal
-from runner.store import events, files, history, run_files, sweeps
-from runner.store.model import StoredModel
-from runner.store.plan import Plan
+from runner.display import painter
+from runner.display.charts.marks import Chart
+from runner.display.stored import Detail, Stored
+from runner.display.sweep_charts import SweepCharts
+from runner.errors import UserError
+from runner.store import events, files, sweeps
+from runner.store.plan import ITSELF, Plan, PlannedRun
 
-_MOST_DATASETS = 8  # whose best runs are drawn; `report` draws any other
-
-
-def draw_run(folder: Path) -> dict[str, bytes]:
-    """Write a run's pictures; fit.png last, as the sign that all are there."""
-    result = run_files.read_result(folder)
-    if result is None or result.status == "failed":
-        return {}
-    model = StoredModel.read(folder)
-    loss = loss_plot.draw(history.read(folder), result)
-    fit = fit_plot.draw(model, result.status == "diverged")
-    files.write(folder / "loss.png", loss)
-    if len(model.outputs) > 1:
-        files.write(folder / "fit.gif", fit_plot.animate(model))
-    if not (folder / "fit.png").exists():
-        events.append_image(folder, "fit", fit, result.epochs)
-    files.write(folder / "fit.png", fit)
-    return {"The loss by epoch": loss, "The fit": fit}
+PAGE = "report.html"
 
 
-def summarise(folder: Path, plan: Plan) -> page.Section:
-    """Write a folder's pictures and page; report.html last, as the sign that all are there."""
+def draw(folder: Path, plan: Plan, page: bool = False) -> Stored:
+    """Write the pictures, and the page if it is a sweep or `page` is set.
+
+    A run's fit.png and a sweep's page are written last, as the sign that all are there.
+    """
     verdict = sweeps.read_verdict(folder, plan)
-    section = page.Section("/".join(folder.resolve().parts[-2:]), [], {}, verdict)
-    (_add_sweep if plan.sweep else _add_run)(section, folder, plan)
-    runs = {run.name: run for run in plan.runs}
-    for ranking in verdict.rankings[:_MOST_DATASETS]:
-        if ranking.best:
-            name = ranking.best.runs[0].name
-            model = StoredModel.read(folder / name)
-            if paths := paths_plot.draw(folder, ranking, model, runs[name].config):
-                section.pictures[f"Paths over the loss contours, around {name}"] = paths
-    files.write(folder / "report.html", page.render([section]))
-    return section
+    stored = Stored(folder, plan, verdict, Detail.among(len(verdict.runs)))
+    sweep = SweepCharts(stored)
+    wanted = _pictures(sweep)
+    collect = painter.order([(charts, path.suffix == ".gif") for path, charts in wanted.items()])
+
+    if plan.sweep:
+        sweeps.write(folder, verdict)
+    html = None
+    if plan.sweep or page:
+        from runner.display.web.page import render  # Jinja takes a moment to import
+
+        html = render([sweep])
+    for path, picture in zip(wanted, collect(), strict=True):
+        _write(stored, path, picture)
+    if html:
+        files.write(folder / PAGE, html)
+    return stored
 
 
-def _add_run(section: page.Section, folder: Path, plan: Plan) -> None:
-    result, (run,) = run_files.read_result(folder), plan.runs
-    assert result is not None
-    section.lines.extend(terminal.diagnosis(result, run, plan))
-    section.lines.extend([result.error or terminal.recipe(run.config, result), *result.notes])
-    section.pictures.update(draw_run(folder))
+def alone(plan: Plan, run: PlannedRun) -> Plan:
+    """The plan of one run's own folder."""
+    return replace(plan, sweep=False, runs=[replace(run, name=ITSELF)])
 
 
-def _add_sweep(section: page.Section, folder: Path, plan: Plan) -> None:
-    verdict = section.verdict
-    sweeps.write(folder, verdict)
-    picture = sweep_plot.draw(folder, verdict)
-    files.write(folder / "sweep.png", picture)
-    section.pictures["The score of each setting, and the runs' curves"] = picture
-    if verdict.unfinished:
-        share = f"{verdict.unfinished:,} of {len(plan.runs):,} runs"
-        section.lines.append(f"So far only: {share} are unfinished.")
-    for ranking in verdict.rankings[:_MOST_DATASETS]:
-        section.lines.extend(terminal.conclusion(folder, plan, ranking))
-        if ranking.best:
-            name = ranking.best.runs[0].name
-            section.pictures[f"The fit of {name}"] = draw_run(folder / name)["The fit"]
+def _pictures(sweep: SweepCharts) -> dict[Path, list[Chart]]:
+    stored, pictures = sweep.stored, {}
+    if stored.plan.sweep:
+        pictures[stored.folder / "sweep.png"] = sweep.for_png
+        pictures[stored.folder / "lesson.png"] = sweep.lesson_charts
+    for name in sorted(stored.in_full):
+        folder, result = files.inside(stored.folder, name), stored.result(name)
+        if result.status != "failed":  # refuse a damaged file, rather than spoil a good picture
+            stored.history(name)
+            stored.staged(name, result)
+        charts = stored.charts(name, result)
+        pictures[folder / "loss.png"] = charts.loss
+        pictures[folder / "path.png"] = charts.path
+        pictures[folder / "fit.gif"] = list(charts.frames.values())
+        pictures[folder / "fit.png"] = charts.fit
+    return {path: charts for path, charts in pictures.items() if charts}
+
+
+def _write(stored: Stored, path: Path, picture: bytes | str) -> None:
+    """In place of a picture that failed goes one that says so."""
+    if isinstance(picture, str):
+        excuse = stored.excuse(path.name, UserError(picture))
+        (picture,) = painter.paint([([excuse], path.suffix == ".gif")])
+    if isinstance(picture, str):
+        return
+    if path.name == "fit.png":
+        epochs = stored.result(str(path.parent.relative_to(stored.folder))).epochs
+        events.append_image(path.parent, "fit", picture, epochs)
+    files.write(path, picture)

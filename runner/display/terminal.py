@@ -5,6 +5,7 @@ from itertools import islice
 from pathlib import Path
 from typing import get_args
 
+from runner.analysis.lesson import teach
 from runner.analysis.ranking import Ranking
 from runner.analysis.result import Result, Status
 from runner.analysis.values import EPOCHS, describe, key_of
@@ -61,7 +62,9 @@ def sweep_summary(folder: Path, plan: Plan, verdict: Verdict) -> list[str]:
     if len(verdict.rankings) > _MOST_RANKINGS:
         paragraphs.append([f"... {len(verdict.rankings) - _MOST_RANKINGS:,} more in verdict.json"])
     places = [*_where(folder), f"Report:  {short(folder / 'report.html')}"]
-    return _paragraphs(*paragraphs, failures(folder, verdict), places)
+    lesson = teach(plan.runs[0].tree.get("lesson"), verdict)
+    paragraphs += [failures(folder, verdict), lesson.lines if lesson else []]
+    return _paragraphs(*paragraphs, places)
 
 
 def introduction(result: Result, run: PlannedRun) -> list[str]:

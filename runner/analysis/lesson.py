@@ -1,0 +1,110 @@
+"""A study's lesson: what its `lesson` section claims, held against its own results."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from runner.analysis.ranking import Setting
+from runner.analysis.values import describe, show
+from runner.analysis.verdict import Verdict
+from runner.errors import UserError, listing
+
+PICTURES = ("paths", "fits", "losses", "curves")
+_KINDS = {"key": str, "compare": Mapping, "best_at": Mapping, "pictures": list, "moral": str}
+_CLEARLY = 0.01  # the share by which the expected winner must lead
+
+
+@dataclass(frozen=True)
+class Claim:
+    key: str  # the swept key that the study is about
+    compare: dict[str, Any]  # a name for each value to compare; or `lowest`, `best` or `highest`
+    best_at: dict[str, str]  # for each score to quote, the name that should win on it
+    pictures: list[str]  # some of PICTURES
+    moral: str  # said only if the results bear the claim out
+
+    @classmethod
+    def of(cls, section: Mapping[str, Any]) -> "Claim":
+        unknown = [key for key in section if key not in _KINDS]
+        if unknown:
+            raise UserError(f"lesson.{unknown[0]} is unknown. A lesson has {', '.join(_KINDS)}.")
+        wrong = [key for key, kind in _KINDS.items() if not isinstance(section.get(key), kind)]
+        if wrong:
+            raise UserError(f"lesson.{wrong[0]} is missing or of the wrong kind. See any study.")
+        claim = cls(**section)
+        if not claim.compare or any(n not in list(claim.compare) for n in claim.best_at.values()):
+            raise UserError("lesson.best_at must give names from lesson.compare.")
+        if any(picture not in PICTURES for picture in claim.pictures):
+            raise UserError(f"lesson.pictures may hold only {', '.join(PICTURES)}.")
+        return claim
+
+
+@dataclass(frozen=True)
+class Lesson:
+    evidence: list[str]  # a line for each setting
+    conclusion: str
+    settings: dict[str, Setting]  # those compared, by name
+    pictures: list[str]
+
+    @property
+    def lines(self) -> list[str]:
+        return ["Lesson:", *(f"  {line}" for line in self.evidence), self.conclusion]
+
+
+def teach(section: Mapping[str, Any] | None, verdict: Verdict) -> Lesson | None:
+    """None unless the sweep is a study."""
+    if not section:
+        return None
+    try:
+        claim = Claim.of(section)
+        settings = {
+            str(name): _pick(claim, value, verdict) for name, value in claim.compare.items()
+        }
+    except UserError as error:
+        return Lesson([], f"None can be drawn. {error}", {}, [])
+
+    evidence = [_quote(name, setting, list(claim.best_at)) for name, setting in settings.items()]
+    upsets = [
+        f"{name} has the best {score}"
+        for score, name in claim.best_at.items()
+        if not _wins(str(name), score, settings)
+    ]
+    conclusion = claim.moral
+    if upsets:
+        conclusion = f"These runs do not show what the study expects: that {listing(upsets)}."
+    return Lesson(evidence, conclusion, settings, claim.pictures)
+
+
+def _pick(claim: Claim, wanted: Any, verdict: Verdict) -> Setting:
+    """The best setting with the wanted value of the claim's key."""
+    key = claim.key
+    settings = [s for ranking in verdict.rankings for s in ranking.settings if key in s.values]
+    numbers = [s.values[key] for s in settings if type(s.values[key]) in (int, float)]
+    if numbers and wanted in ("lowest", "best", "highest"):
+        wanted = {"lowest": min(numbers), "best": numbers[0], "highest": max(numbers)}[wanted]
+    for setting in settings:
+        if setting.values[key] == wanted:
+            return setting
+    if not settings:
+        raise UserError(f"It needs a sweep over {key}.")
+    raise UserError(f"It needs a run with {key}={show(wanted)}.")
+
+
+def _mean(setting: Setting, score: str) -> float | None:
+    """Over the repeats that finished."""
+    return setting.summary[score][0] if score in setting.summary else None
+
+
+def _quote(name: str, setting: Setting, scores: list[str]) -> str:
+    means = {score: _mean(setting, score) for score in scores}
+    found = ", ".join(f"{score} {mean:.3g}" for score, mean in means.items() if mean is not None)
+    outcome = found or setting.runs[0].result.status
+    return f"{name[:1].upper()}{name[1:]} ({describe(setting.values)}): {outcome}"
+
+
+def _wins(name: str, score: str, settings: dict[str, Setting]) -> bool:
+    own = _mean(settings[name], score)
+    if own is None:
+        return False
+    sign = settings[name].runs[0].result.sign(score.partition("_")[2] or score)
+    rivals = [_mean(setting, score) for other, setting in settings.items() if other != name]
+    return all(rival is None or sign * (rival - own) > _CLEARLY * abs(rival) for rival in rivals)

@@ -1,0 +1,49 @@
+"""A few named runs in one chart: a lesson's settings, or the best of several folders."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from runner.display.charts import axes
+from runner.display.charts.marks import Chart, Dots, Line, Mark
+from runner.tables.table import Array
+
+Curves = dict[str, tuple[str, Array, Array]]  # a colour, epochs and values, by label
+
+_BLOWN_UP = 1000  # times the highest starting value: a curve is not followed beyond
+
+
+def curves(title: str, score: str, runs: Curves) -> Chart:
+    every = np.concatenate([values for _, _, values in runs.values()])
+    ceiling = _BLOWN_UP * max(abs(values[0]) for _, _, values in runs.values())
+    y = axes.fitted(score, every, ceiling)
+    marks: list[Mark] = []
+    for label, (colour, epochs, values) in runs.items():
+        marks.append(Line(epochs, values, colour, label, 2.5))
+        if not values[-1] <= y.high:
+            height = np.array([axes.top(y)])
+            marks.append(Dots(epochs[-1:], height, colour, "diverged", "triangle-up", 11))
+    last = max(epochs[-1] for _, epochs, _ in runs.values())
+    return Chart(title, axes.epochs(last), y, marks)
+
+
+def fits(charts: dict[str, tuple[str, Chart]]) -> list[Chart]:
+    """Lines through the same rows go in one chart. Other fits stand side by side."""
+    lines = [
+        replace(mark, colour=colour, label=label, role="")
+        for label, (colour, chart) in charts.items()
+        for mark in chart.marks
+        if isinstance(mark, Line) and mark.role == "model"
+    ]
+    rows = [
+        [mark for mark in chart.marks if isinstance(mark, Dots)] for _, chart in charts.values()
+    ]
+    same_rows = all(np.array_equal(dots[0].y, rows[0][0].y) for dots in rows if dots)
+    if len(lines) < len(charts) or not same_rows:
+        return [titled(chart, label) for label, (_, chart) in charts.items()]
+    _, first = next(iter(charts.values()))
+    return [replace(first, title="The fits", marks=[*rows[0], *lines], caption="")]
+
+
+def titled(chart: Chart, label: str) -> Chart:
+    return replace(chart, title=f"{label[:1].upper()}{label[1:]}", caption="")

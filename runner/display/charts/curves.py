@@ -1,0 +1,86 @@
+"""One run's history: its loss, its gap to the optimum, and its other metrics."""
+
+import numpy as np
+
+from runner.analysis.result import Result
+from runner.display.charts import axes, colours
+from runner.display.charts.marks import Axis, Chart, Dots, Line, Mark
+from runner.store.history import History
+
+SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
+
+_FEW_ROWS = 25  # up to here, each row of the history gets a dot
+_OPTIMUM_IN_REACH = 1000  # an optimum further below the loss than this would squash the curve
+
+
+def loss(rows: History, result: Result) -> Chart:
+    epochs, training = rows["epoch"], rows["train_loss"]
+    lines = _by_split(rows, "loss")
+    shown = [line.y for line in lines]
+    marks: list[Mark] = [*lines]
+    x = axes.epochs(epochs[-1])
+
+    lowest = training[np.isfinite(training)].min(initial=np.inf)
+    optimum = result.optimum and result.optimum["train_loss"]
+    if optimum and optimum > lowest / _OPTIMUM_IN_REACH:
+        level = np.full(2, optimum)
+        label = f"optimum, {optimum:.4g}"
+        marks.append(Line(np.array([x.low, x.high]), level, colours.INK, label, 1, dashed=True))
+        shown.append(level)
+
+    y = axes.fitted(f"loss ({result.loss})", np.concatenate(shown))
+    marks += _saved_epoch(result, y)
+    if not training[-1] <= y.high:
+        height = np.array([axes.top(y)])
+        label = "above the axis" if np.isfinite(training[-1]) else "not finite"
+        marks.append(Dots(epochs[-1:], height, colours.MODEL, label, "triangle-up", 11))
+    outcome = (result.diagnosis or result.status).replace("_", " ")
+    caption = "How wrong the model is after each pass over the training rows."
+    return Chart(f"Loss at rate {result.lr:.3g}: {outcome}", x, y, marks, caption=caption)
+
+
+def gap(rows: History, result: Result) -> Chart | None:
+    """None unless the optimum is known."""
+    final = result.metrics.get("gap")
+    if final is None or "gap" not in rows or result.status == "diverged":
+        return None
+    epochs = rows["epoch"]
+    line = Line(epochs, rows["gap"], colours.SPLITS["train"], dotted=len(epochs) <= _FEW_ROWS)
+    return Chart(
+        f"Gap to the optimum: {final:.3g}",
+        axes.epochs(epochs[-1]),
+        axes.fitted("training loss above its minimum", rows["gap"]),
+        [line],
+        caption="What is left to gain. It shows progress that the loss curve hides.",
+    )
+
+
+def other_metrics(rows: History, result: Result) -> list[Chart]:
+    """A chart for each metric that was measured during training, such as accuracy."""
+    charts = []
+    for column in rows:
+        split, _, metric = column.partition("_")
+        if split == "train" and metric != "loss":
+            lines = _by_split(rows, metric)
+            title = result.scale(metric).title
+            y = axes.linear(title, np.concatenate([line.y for line in lines]))
+            marks = [*lines, *_saved_epoch(result, y)]
+            heading = f"{title[0].upper()}{title[1:]} by epoch"
+            charts.append(Chart(heading, axes.epochs(rows["epoch"][-1]), y, marks))
+    return charts
+
+
+def _by_split(rows: History, metric: str) -> list[Line]:
+    epochs = rows["epoch"]
+    return [
+        Line(epochs, rows[column], colours.SPLITS[split], name, dotted=len(epochs) <= _FEW_ROWS)
+        for split, name in SPLIT_NAMES.items()
+        if (column := f"{split}_{metric}") in rows
+    ]
+
+
+def _saved_epoch(result: Result, y: Axis) -> list[Mark]:
+    if result.best_epoch is None:
+        return []
+    upright = np.full(2, float(result.best_epoch)), np.array([y.low, y.high])
+    return [Line(*upright, colours.GREY, "saved weights", 1.5, dashed=True)]

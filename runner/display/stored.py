@@ -1,0 +1,151 @@
+"""Reads a folder's runs and prepares their charts, sharing what the runs have in common."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from runner.analysis.result import Result
+from runner.analysis.verdict import Verdict
+from runner.display.charts import curves, fit, surface
+from runner.display.charts.marks import Chart
+from runner.display.charts.stage import Stage
+from runner.errors import UserError
+from runner.store import history, run_files
+from runner.store.model import SharedModel, read_scene
+from runner.store.plan import Plan
+from runner.tables.table import Array
+
+
+@dataclass(frozen=True)
+class Detail:
+    history_rows: int
+    fit_numbers: int
+
+    @classmethod
+    def among(cls, runs: int) -> "Detail":
+        """The share of each run in a page that holds that many."""
+        numbers = _NUMBERS_A_PAGE // runs
+        return cls(min(400, max(40, numbers // 16)), max(250, numbers // 3))
+
+
+_NUMBERS_A_PAGE = 600_000  # 3 MB of the page, which with Plotly's own 5 MB keeps it under 10
+_IN_FULL = Detail(history_rows=2001, fit_numbers=100_000)
+_MOST_COMPLAINTS = 3
+_MOST_IN_FULL = 8  # winners, where a sweep has several; `report RUN` draws any other run in full
+
+
+@dataclass
+class RunCharts:
+    loss: list[Chart] = field(default_factory=list)  # with the gap, where that is known
+    fit: list[Chart] = field(default_factory=list)
+    path: list[Chart] = field(default_factory=list)
+    metrics: list[Chart] = field(default_factory=list)
+    frames: dict[int, Chart] = field(default_factory=dict)  # the fit by epoch, if it was stored
+    link: str | None = None  # how the page gets the model's line from a point of the path
+
+
+class Stored:
+    """A folder. What cannot be drawn goes into `problems`, and spoils nothing else."""
+
+    def __init__(self, folder: Path, plan: Plan, verdict: Verdict, detail: Detail) -> None:
+        self.folder, self.plan, self.verdict, self.detail = folder, plan, verdict, detail
+        self.planned = {run.name: run for run in plan.runs}
+        self.bests = [ranking.best.runs[0].name for ranking in verdict.rankings if ranking.best]
+        self.in_full = set(self.bests[:_MOST_IN_FULL] if plan.sweep else self.planned)
+        self.problems: list[str] = []
+        self._histories: dict[str, history.History] = {}
+        self._stages: dict[tuple[object, ...], Stage] = {}
+        self._surfaces: dict[tuple[object, ...], surface.Surface] = {}
+        self._charts: dict[str, RunCharts] = {}
+
+    def attempt(self, what: str, prepare: Callable[[], list[Chart]]) -> list[Chart]:
+        """The charts, or else one that says why there are none."""
+        try:
+            with np.errstate(all="ignore"):
+                return prepare()
+        except Exception as error:
+            return [self.excuse(what, error)]
+
+    def excuse(self, what: str, error: Exception) -> Chart:
+        reason = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+        self.problems.append(f"{what} could not be drawn. {reason}")
+        return Chart(f"{what} could not be drawn", note=reason)
+
+    @property
+    def complaints(self) -> list[str]:
+        """For the terminal: the first few problems, each once."""
+        return list(dict.fromkeys(self.problems))[:_MOST_COMPLAINTS]
+
+    def result(self, name: str) -> Result:
+        result = run_files.read_result(self.folder / name)
+        assert result is not None, "only runs of the verdict are asked for"
+        return result
+
+    def history(self, name: str) -> history.History:
+        if name not in self._histories:
+            rows = self._detail(name).history_rows
+            self._histories[name] = history.read(self.folder / name, rows)
+        return self._histories[name]
+
+    def staged(self, name: str, result: Result) -> tuple[Stage, dict[int, Array]]:
+        """A run's data, and its outputs there by epoch."""
+        scene, outputs = read_scene(self.folder / name)
+        numbers, dataset = self._detail(name).fit_numbers, self.planned[name].tree["dataset"]
+        key = scene.points.tobytes(), repr(dataset), repr(result.classes), numbers
+        if key not in self._stages:
+            schema = SharedModel.read(self.folder / name).schema
+            inputs = schema.inputs if scene.spans else []
+            self._stages[key] = Stage(scene, inputs, schema.target, schema.classes, numbers)
+        return self._stages[key], outputs
+
+    def path(self, name: str, result: Result, stage: Stage) -> tuple[surface.Surface, Array] | None:
+        """None unless the model has two parameters, and its loss needs none of the user's code."""
+        run = self.planned[name]
+        path = surface.path_of(self.history(name), result, stage)
+        if path is None or "_target_" in run.tree["loss"]:
+            return None
+        key = stage.scene.points.tobytes(), stage.scene.counts["train"], repr(run.tree["loss"])
+        if key not in self._surfaces:
+            self._surfaces[key] = surface.Surface(stage, run.config, result, path)
+        return self._surfaces[key], path
+
+    def charts(self, name: str, result: Result) -> RunCharts:
+        if name in self._charts:
+            return self._charts[name]
+        made = RunCharts()
+        if result.status != "failed":
+            made.loss = self.attempt("The loss", lambda: self._loss(name, result, made))
+            made.fit = self.attempt("The fit", lambda: self._fit(name, result, made))
+        if name in self.in_full:  # these are drawn as PNGs too
+            self._charts[name] = made
+        return made
+
+    def _detail(self, name: str) -> Detail:
+        return _IN_FULL if name in self.in_full else self.detail
+
+    def _loss(self, name: str, result: Result, made: RunCharts) -> list[Chart]:
+        rows = self.history(name)
+        made.metrics = curves.other_metrics(rows, result)
+        gap = curves.gap(rows, result)
+        return [curves.loss(rows, result), *([gap] if gap else [])]
+
+    def _fit(self, name: str, result: Result, made: RunCharts) -> list[Chart]:
+        stage, outputs = self.staged(name, result)
+        if not outputs:
+            raise UserError("The model could not be run on the picture's inputs.")
+        diverged, last = result.status == "diverged", max(outputs)
+        if len(outputs) > 1 and name in self.in_full:
+            made.frames = dict(zip(outputs, fit.animation(stage, outputs), strict=True))
+
+        def path_chart() -> list[Chart]:
+            found = self.path(name, result, stage)
+            if found is None:
+                return []
+            ground, path = found
+            made.link = surface.link(stage, outputs[last])
+            return [ground.of_run(path, diverged)]
+
+        made.path = self.attempt("The path", path_chart)
+        return [fit.at_epoch(stage, last, outputs[last], diverged)]

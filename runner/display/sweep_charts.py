@@ -1,0 +1,143 @@
+"""The charts of a whole sweep: an overview of each ranking, and a study's lesson."""
+
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from runner.analysis.lesson import Lesson, teach
+from runner.analysis.ranking import Entry
+from runner.analysis.values import describe
+from runner.display.charts import axes, colours, comparison, curves, fit
+from runner.display.charts.marks import Chart, Line
+from runner.display.charts.scores import Overview
+from runner.display.stored import Stored
+from runner.errors import UserError
+
+_MOST_RANKINGS = 40  # that get an overview
+_RANKINGS_IN_A_PNG = 6
+_PANELS_IN_A_PNG = 5
+
+
+class SweepCharts:
+    def __init__(self, stored: Stored, first_number: int = 0) -> None:
+        """The page numbers the runs of the verdict in order, from `first_number`."""
+        self.stored = stored
+        runs = stored.verdict.runs
+        self.numbers = {run.name: number for number, run in enumerate(runs, first_number)}
+
+    @cached_property
+    def overviews(self) -> list[list[Chart]]:
+        """For each ranking, its scores and then its curves."""
+        if not self.stored.plan.sweep:
+            return []
+        return [
+            self.stored.attempt("The scores", overview.charts)
+            + self.stored.attempt("The curves", partial(self._all_curves, overview))
+            for overview in self._overviews
+        ]
+
+    @property
+    def for_png(self) -> list[Chart]:
+        """All that fit, less a heat map that repeats a chart of lines."""
+        first, *others = self.overviews
+        if others:
+            pairs = zip(self.stored.verdict.rankings, self.overviews, strict=False)
+            return [
+                replace(chart, title=f"With {describe(ranking.label)}") if ranking.label else chart
+                for ranking, charts in list(pairs)[:_RANKINGS_IN_A_PNG]
+                for chart in _ends(charts)
+            ]
+        if self._overviews[0].is_grid and len(self._overviews[0].keys) == 2:
+            return _ends(first)
+        return [*first[:-1][:_PANELS_IN_A_PNG], first[-1]]
+
+    @cached_property
+    def lesson(self) -> Lesson | None:
+        plan = self.stored.plan
+        return teach(plan.runs[0].tree.get("lesson"), self.stored.verdict) if plan.sweep else None
+
+    @cached_property
+    def lesson_charts(self) -> list[Chart]:
+        pictures = {
+            "paths": self._paths,
+            "fits": self._fits,
+            "losses": self._losses,
+            "curves": self._curves,
+        }
+        wanted = self.lesson.pictures if self.lesson else []
+        return [c for name in wanted for c in self.stored.attempt(f"The {name}", pictures[name])]
+
+    @cached_property
+    def _overviews(self) -> list[Overview]:
+        rankings = self.stored.verdict.rankings[:_MOST_RANKINGS]
+        return [Overview(ranking, self.numbers) for ranking in rankings]
+
+    def _all_curves(self, overview: Overview) -> list[Chart]:
+        return [overview.curves(lambda run: self.stored.history(run.name))]
+
+    @cached_property
+    def _cast(self) -> dict[str, tuple[str, Entry]]:
+        """For each of the lesson's settings, the colour that it has elsewhere, and one run."""
+        assert self.lesson
+        settings = self.lesson.settings
+        known = {
+            id(setting): shade
+            for overview in self._overviews
+            for setting, shade in zip(overview.settings, overview.shades, strict=True)
+        }
+        shades = [known.get(id(setting), colours.GREY) for setting in settings.values()]
+        if len(set(shades)) < len(shades):
+            shades = [colours.of_series(number) for number in range(len(shades))]
+        order = {name: place for place, name in enumerate(self.stored.planned)}
+        # The first repeat of each has the same rows and the same start.
+        runs = [min(setting.runs, key=lambda run: order[run.name]) for setting in settings.values()]
+        return dict(zip(settings, zip(shades, runs, strict=True), strict=True))
+
+    def _paths(self) -> list[Chart]:
+        paths, grounds = {}, []
+        for label, (colour, run) in self._cast.items():
+            stage, _ = self.stored.staged(run.name, run.result)
+            found = self.stored.path(run.name, self.stored.result(run.name), stage)
+            if found is None:
+                raise UserError("Only a model with one weight and a bias has a path to show.")
+            ground, path = found
+            grounds.append(ground)
+            diverged = run.result.status == "diverged"
+            paths[label] = colour, ground.first_steps(path) if diverged else path
+        return [grounds[0].chart(paths)]
+
+    def _fits(self) -> list[Chart]:
+        charts = {}
+        for label, (colour, run) in self._cast.items():
+            stage, outputs = self.stored.staged(run.name, run.result)
+            last, diverged = max(outputs), run.result.status == "diverged"
+            charts[label] = colour, fit.at_epoch(stage, last, outputs[last], diverged)
+        return comparison.fits(charts)
+
+    def _losses(self) -> list[Chart]:
+        """Each split's loss, on one scale for all."""
+        charts = {
+            label: curves.loss(self.stored.history(run.name), self.stored.result(run.name))
+            for label, (_, run) in self._cast.items()
+        }
+        lines = [m for chart in charts.values() for m in chart.marks if isinstance(m, Line)]
+        y = axes.fitted("loss", np.concatenate([line.y for line in lines]))
+        return [replace(comparison.titled(chart, label), y=y) for label, chart in charts.items()]
+
+    def _curves(self) -> list[Chart]:
+        """Of the gap where all have one, as it shows more than the loss does."""
+        rows = {label: self.stored.history(run.name) for label, (_, run) in self._cast.items()}
+        _, first = next(iter(self._cast.values()))
+        column, title = f"{first.result.ranking_split}_loss", "The loss by epoch"
+        if all("gap" in each for each in rows.values()):
+            column, title = "gap", "The gap to the optimum, by epoch"
+        runs = {
+            label: (colour, rows[label]["epoch"], rows[label][column])
+            for label, (colour, _) in self._cast.items()
+        }
+        return [comparison.curves(title, column, runs)]
+
+
+def _ends(charts: list[Chart]) -> list[Chart]:
+    return charts[:-1][:1] + charts[-1:]

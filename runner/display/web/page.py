@@ -1,0 +1,221 @@
+"""Fills the page's template. Jinja escapes all text, and page.js never reads any as HTML."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from runner.analysis.ranking import Entry, Ranking
+from runner.analysis.result import Result
+from runner.analysis.values import describe, show
+from runner.display import terminal
+from runner.display.charts import axes, colours
+from runner.display.charts.curves import SPLIT_NAMES
+from runner.display.charts.marks import Chart
+from runner.display.charts.scores import key_title
+from runner.display.recipe import recipe
+from runner.display.stored import RunCharts, Stored
+from runner.display.sweep_charts import SweepCharts
+from runner.display.text import short
+from runner.display.web import side_by_side, tables
+from runner.display.web.packing import Packer
+from runner.errors import UserError, command
+
+_HERE = Path(__file__).parent
+_PLOTLY_GOES_HERE = b"<!-- plotly -->"  # no user's text can spell it, as < is escaped
+_MOST_ARRAY_BYTES = 2_700_000  # past this, runs go without charts, and the page stays under 10 MB
+_MOST_CHARTED_RUNS = 1200
+_TABLE_ROWS, _TABLE_ROWS_IN_FULL = 12, 60
+
+
+@dataclass
+class Group:
+    """One ranking, as the template needs it."""
+
+    label: str
+    lines: list[str]
+    table: tables.Table
+    first_runs: list[int]  # the page's number of each row's best run
+    has_winner: bool
+    packed: int  # its charts and its keys, for page.js
+
+
+def render(folders: Sequence[SweepCharts], unfinished: Sequence[Path] = ()) -> bytes:
+    """One folder, or several side by side. The `unfinished` ones have no result to show."""
+    packer = Packer()
+    titles = side_by_side.titles([*(sweep.stored.folder for sweep in folders), *unfinished])
+    sections = [
+        _section(sweep, title, packer) for sweep, title in zip(folders, titles, strict=False)
+    ]
+    overview = None
+    if len(titles) > 1:
+        overview = side_by_side.overview([sweep.stored for sweep in folders], titles, packer)
+    runs = _pack_runs(folders, packer)
+
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    html = environment.from_string(_asset("page.html")).render(
+        title=", ".join(titles),
+        overview=overview,
+        sections=sections,
+        settings={"runs": runs, "chosen": colours.MODEL},
+        packer=packer,
+        style=_asset("page.css"),
+        scripts=[_asset("charts.js"), _asset("run.js"), _asset("page.js")],
+    )
+    before, after = html.encode(errors="replace").split(_PLOTLY_GOES_HERE)
+    return b"".join([before, b"<script>", _plotly(), b"</script>", after])
+
+
+def _asset(name: str) -> str:
+    return (_HERE / name).read_text("utf-8")
+
+
+def _plotly() -> bytes:
+    """Its JavaScript, found without importing its Python."""
+    spec = find_spec("plotly")
+    assert spec and spec.origin
+    return (Path(spec.origin).parent / "package_data/plotly.min.js").read_bytes()
+
+
+def _section(sweep: SweepCharts, title: str, packer: Packer) -> dict[str, Any]:
+    stored = sweep.stored
+    folder, plan, verdict = stored.folder, stored.plan, stored.verdict
+    first = verdict.runs[0].name
+    run, result = stored.planned[first], stored.result(first)
+    notices, overall = [], []
+    if plan.sweep:
+        printed = terminal.sweep_summary(folder, plan, verdict)
+        overall = [*terminal.overview(folder, plan, verdict), *terminal.failures(folder, verdict)]
+        if verdict.unfinished:
+            share = f"{verdict.unfinished:,} of {len(plan.runs):,} runs"
+            notices.append(f"So far only: {share} are unfinished.")
+    else:
+        printed = _run_summary(stored)
+    if any(
+        each.fingerprint is not None or "_target_" in each.tree["dataset"] for each in plan.runs
+    ):
+        notices.append(
+            "This page shows rows of your data in its pictures of the fit. "
+            "Share it only with those who may see them."
+        )
+    words = [*plan.flags, "-m", *plan.arguments] if plan.sweep else [*plan.flags, *run.overrides]
+    return {
+        "title": title,
+        "command": command(*words) if plan.can_repeat(words) else "",
+        "facts": _facts(stored, result),
+        "overall": overall,
+        "notices": notices,
+        "is_sweep": plan.sweep,
+        "lesson": sweep.lesson,
+        "lesson_charts": packer.add(sweep.lesson_charts),
+        "groups": [_group(sweep, number, packer) for number in range(len(verdict.rankings))],
+        "printed": "\n".join(printed),
+    }
+
+
+def _run_summary(stored: Stored) -> list[str]:
+    try:
+        return terminal.run_summary(stored.folder, stored.plan.runs[0], stored.plan)
+    except UserError as error:  # its history is damaged, which the rest of the page survives
+        return [str(error)]
+
+
+def _facts(stored: Stored, result: Result) -> dict[str, str]:
+    """What was run, on which data."""
+    sources = dict.fromkeys(side_by_side.data_name(run) for run in stored.plan.runs)
+    facts = {"Data": ", ".join(list(sources)[:8]) + (", …" if len(sources) > 8 else "")}
+    counts = [f"{n:,} {SPLIT_NAMES.get(name, name)}" for name, n in result.rows.items() if n]
+    if counts and len(stored.verdict.rankings) == 1:
+        facts["Rows"] = ", ".join(counts)
+    return facts
+
+
+def _group(sweep: SweepCharts, number: int, packer: Packer) -> Group:
+    stored, ranking = sweep.stored, sweep.stored.verdict.rankings[number]
+    runs = [run for setting in ranking.settings for run in setting.runs]
+    charts: list[Chart] = sweep.overviews[number] if number < len(sweep.overviews) else []
+    table = tables.of_ranking(ranking)
+    content = {
+        "charts": charts,
+        "first": sweep.numbers[runs[0].name],
+        "sizes": [len(setting.runs) for setting in ranking.settings],
+        "keys": _keys(runs),
+        "header": table.header[: table.essential],
+    }
+    return Group(
+        describe(ranking.label),
+        _conclusion(stored, ranking),
+        table,
+        [sweep.numbers[setting.runs[0].name] for setting in ranking.settings],
+        ranking.best is not None,
+        packer.add(content),
+    )
+
+
+def _conclusion(stored: Stored, ranking: Ranking) -> list[str]:
+    if stored.plan.sweep:
+        return terminal.conclusion(stored.folder, stored.plan, ranking)
+    name = stored.plan.runs[0].name
+    return _diagnosis(stored, name, stored.result(name))
+
+
+def _keys(runs: list[Entry]) -> list[dict[str, Any]]:
+    """For each swept key, its values in order, and which of them each run has."""
+    found = []
+    for key in dict.fromkeys(key for run in runs for key in run.values):
+        column = [run.values.get(key) for run in runs]
+        values = axes.in_order(column)
+        places = {repr(value): place for place, value in enumerate(values)}
+        if len(values) > 1:
+            found.append(
+                {
+                    "title": key_title(key),
+                    "values": [show(value) for value in values],
+                    "slides": any(map(axes.is_number, values)),
+                    "places": [places[repr(value)] for value in column],
+                }
+            )
+    return found
+
+
+def _diagnosis(stored: Stored, name: str, result: Result) -> list[str]:
+    if result.error:
+        return [f"The run failed: {result.error}"]
+    return [*terminal.diagnosis(result, stored.planned[name], stored.plan), *result.notes]
+
+
+def _pack_runs(folders: Sequence[SweepCharts], packer: Packer) -> list[int]:
+    """Where each run is packed. Winners go first, then the rest in a scattered order, so that a
+    page which runs out of room has charts for runs of every kind.
+    """
+    runs = [(sweep.stored, run) for sweep in folders for run in sweep.stored.verdict.runs]
+    order = np.random.default_rng(0).permutation(len(runs)).tolist()
+    order.sort(key=lambda number: runs[number][1].name not in runs[number][0].in_full)
+    packed = [0] * len(runs)
+    for turn, number in enumerate(order):
+        has_room = turn < _MOST_CHARTED_RUNS and packer.size < _MOST_ARRAY_BYTES
+        stored, run = runs[number]
+        packed[number] = packer.add(_run(stored, run, has_room))
+    return packed
+
+
+def _run(stored: Stored, run: Entry, has_room: bool) -> dict[str, Any]:
+    name, result = run.name, stored.result(run.name)
+    lines = _diagnosis(stored, name, result)
+    if not has_room:
+        lines.append("This page has no room for the run's charts.")
+        lines.append(f"Try: {command('report', short(stored.folder / name))}")
+    most_rows = _TABLE_ROWS_IN_FULL if name in stored.in_full else _TABLE_ROWS
+    return {
+        "name": name,
+        "values": describe(run.values),
+        "recipe": "" if result.error else recipe(stored.planned[name].config, result),
+        "status": result.status,
+        "lines": lines,
+        "tables": tables.of_run(result, most_rows) if has_room else [],
+        "charts": stored.charts(name, result) if has_room else RunCharts(),
+    }

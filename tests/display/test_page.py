@@ -1,0 +1,163 @@
+"""report.html, in Chromium."""
+
+import errno
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from playwright.sync_api import sync_playwright
+from support import train_all, weights, write_table
+
+import runner
+from runner.display.web import page as page_module
+from runner.store import folders
+
+CHROMIUM = next(
+    filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
+)
+NASTY = "<b>x</b><img src=x onerror=alert(1)></script>$a_{1$"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not CHROMIUM:
+        pytest.skip("needs Chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM)
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a page, and checks afterwards that it raised nothing and fetched nothing."""
+    page, events = browser.new_page(viewport={"width": 1400, "height": 2000}), []
+    page.on("dialog", events.append)
+    page.on("pageerror", events.append)
+    page.on("request", lambda r: r.url.startswith(("file:", "data:")) or events.append(r))
+
+    def go(path):
+        page.goto(Path(path).absolute().as_uri())
+        page.locator(".run .main-svg").first.wait_for()
+        return page
+
+    yield go
+    page.close()
+    assert events == []
+
+
+def page_of(cli, *folders):
+    status, out, err = cli("report", *folders)
+    assert status == 0, err
+    return out.split()[-1]
+
+
+def column(page, index, table=".ranking"):
+    return page.locator(f"{table} tbody td:nth-child({index})").all_inner_texts()
+
+
+def traces(page, title):
+    plot = page.locator(".run figure", has_text=title).locator(".plot")
+    return plot.evaluate("plot => plot.data.map(({x, y}) => [x, y])")
+
+
+def test_a_run_is_chosen_by_table_slider_or_chart_and_scrubbed(visit, cli):
+    runs = train_all("task=linear", "loss=mse", "train.epochs=20", "optimizer.lr=0.01,0.1,0.5,2")
+    page = visit(page_of(cli, runs[0].folder.parent))
+
+    def assert_shows(run):
+        assert page.locator(".about h2").inner_text() == f"optimizer.lr={run.lr:g}"
+        assert run.explanation[0] in page.locator(".diagnosis").inner_text()
+        assert traces(page, "Loss at rate")[0][1] == pytest.approx(run.history["train_loss"])
+
+    assert_shows(runs[2])
+    page.locator(".ranking tr", has_text="diverged").click()
+    assert_shows(runs[3])
+    assert page.get_by_text("No fit: diverged").is_visible()
+    page.get_by_label("learning rate").fill("0")
+    assert_shows(runs[0])
+    page.wait_for_timeout(300)  # for the overview to follow
+    page.locator(".overview .point").nth(1).hover(force=True)
+    page.locator(".hovertext", has_text="optimizer.lr: 0.1").wait_for(timeout=3000)
+    page.mouse.down()
+    page.mouse.up()
+    assert_shows(runs[1])
+
+    x, y = traces(page, "The fit")[-1]
+    assert y == pytest.approx(np.polyval(weights(runs[1]), x), abs=1e-5)
+    page.get_by_label("epoch", exact=True).fill("3")
+    at_3 = [runs[1].history[name][3] for name in ("weight/x", "bias")]
+    x, y = traces(page, "The fit after 3 epochs")[-1]
+    assert y == pytest.approx(np.polyval(at_3, x), abs=1e-5)
+    assert np.ravel(traces(page, "The path")[-1]) == pytest.approx(at_3)
+
+    assert "shows rows of your data" not in page.inner_text("body")
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.wait_for_function("() => document.documentElement.scrollWidth <= 360")
+
+
+def test_users_text_stays_text_and_the_page_says_that_it_has_their_rows(visit):
+    x = np.linspace(0, 1, 30)
+    table = write_table("t.csv", **{NASTY: x, "y": np.where(np.sin(9 * x) > 0, NASTY, "no")})
+    sweep = runner.sweep(*table, "optimizer.lr=logspace(1e-4,10,6)", "train.epochs=30")
+    page = visit(sweep.folder / "report.html")
+    assert page.locator("body b, body img").count() == 0
+    assert page.locator(".run .xtitle").nth(1).text_content().startswith(NASTY[:40])
+    assert page.locator(".tables td", has_text=NASTY).count() == 2  # a weight and a class
+    assert "shows rows of your data" in page.inner_text("body")
+    for name in sweep.best.metrics:
+        assert page.get_by_role("button", name=name, exact=True).count() == 1
+    for descending in (False, True):
+        page.get_by_role("button", name="optimizer.lr").click()
+        rates = list(map(float, column(page, 2)))
+        assert len(rates) == 6 and rates == sorted(rates, reverse=descending)
+
+
+def test_each_dataset_has_its_own_winner_and_repeats_are_grouped(visit, cli):
+    swept = "dataset=moons,circles", "optimizer.lr=0.01,0.1", "seed=0,1"
+    sweep = runner.load(train_all("task=moons", "train.epochs=3", *swept)[0].folder.parent)
+    page = visit(page_of(cli, sweep.folder))
+    assert column(page, 1) == ["1", "2", "1", "2"] and page.locator("tr.winner").count() == 2
+    said = page.locator(".verdict p").all_text_contents()
+    assert len(said) > 3 and all(line.strip() in str(sweep) for line in said)
+    assert page.locator("pre").text_content() == str(sweep)
+
+
+def test_folders_side_by_side(visit, cli):
+    for place, rate in (("a", 0.1), ("b", 0.2), ("c", 9)):
+        (run,) = train_all("task=linear", "loss=mse", "train.epochs=20", f"optimizer.lr={rate}")
+        shutil.copytree(run.folder, f"{place}/out/best")
+    page = visit(page_of(cli, "a/out/best", "b/out/best", "c/out/best", "a/out/../out/best"))
+    names = ["a/out/best", "b/out/best", "c/out/best"]
+    assert column(page, 1, ".folders") == names and column(page, 5, ".folders")[2] == "diverged"
+    cells = page.locator(".differences td").all_inner_texts()
+    assert [cell.strip() for cell in cells] == ["optimizer.lr", "0.1", "0.2", "9"]
+    assert all(name in page.locator("#overview .legend").inner_text() for name in names)
+    page.locator(".folders tr", has_text="c/out/best").click()
+    assert page.locator(".verdict:visible").inner_text().startswith("Diverged")
+
+
+def test_a_pattern_may_match_earlier_pages_and_a_folder_may_be_read_only(cli, monkeypatch):
+    for task in ("linear", "plane"):
+        runner.run(f"task={task}", "train.epochs=2")
+    Path("outputs/plane/notes.txt").write_text("mine")
+    first = page_of(cli, *Path("outputs").glob("*/*"))
+    assert page_of(cli, *Path("outputs").glob("*/*")) != first
+
+    (folder,), locked = Path("outputs/linear").iterdir(), folders.locked
+
+    def read_only(path):  # permissions do not bind root
+        if path == folder:
+            raise OSError(errno.EROFS, "Read-only file system")
+        return locked(path)
+
+    monkeypatch.setattr(folders, "locked", read_only)
+    assert page_of(cli, folder).startswith("outputs/reports")
+
+
+def test_a_page_without_room_names_the_command_for_a_runs_charts(visit, cli, monkeypatch):
+    monkeypatch.setattr(page_module, "_MOST_CHARTED_RUNS", 1)
+    slow, _ = train_all("task=linear", "train.epochs=2", "optimizer.lr=0.001,0.01")
+    page = visit(page_of(cli, slow.folder.parent))
+    page.get_by_label("learning rate").fill("0")
+    assert page.locator(".run figure").count() == 0
+    assert page.locator(".diagnosis code").last.inner_text().endswith(slow.folder.name)

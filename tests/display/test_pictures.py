@@ -1,0 +1,234 @@
+"""The PNG files, judged by their pixels, and the charts that they are drawn from."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image, ImageColor
+from support import train, train_all, weights
+
+import runner
+from runner.analysis.scene import Scene
+from runner.display import painter, png, report
+from runner.display.charts import axes, colours, fit, fit_numbers
+from runner.display.charts.marks import Axis, Cells, Chart, Contours, Dots, Line, Region, Sheet
+from runner.display.charts.stage import Stage
+from runner.display.stored import Detail, Stored
+from runner.display.sweep_charts import SweepCharts
+from runner.store import sweeps
+from runner.store.plan import Plan
+
+
+def stored(folder):
+    plan = Plan.read(folder)
+    return Stored(folder, plan, sweeps.read_verdict(folder, plan), Detail.among(1))
+
+
+def charts_of(run):
+    return stored(run.folder.parent).charts(run.folder.name, run)
+
+
+def overview(*overrides):
+    return SweepCharts(stored(train_all(*overrides)[0].folder.parent)).overviews[0]
+
+
+def marks(chart, kind):
+    return [mark for mark in chart.marks if isinstance(mark, kind)]
+
+
+def labelled(chart, label):
+    (mark,) = (mark for mark in chart.marks if getattr(mark, "label", "") == label)
+    return mark
+
+
+def pixels(path, colour):
+    """The columns and rows that have the colour, in the plot and not in the legend below it."""
+    with Image.open(path) as image:
+        plot = np.asarray(image).astype(int)[: int(0.8 * image.height)]
+    rows, columns = np.nonzero(abs(plot - ImageColor.getrgb(colour)).max(axis=2) < 12)
+    return columns, rows
+
+
+def stage_of(points, spans=(), classes=None):
+    points = np.array(points, float)
+    scene = Scene(points, {"train": points.shape[1]}, list(spans))
+    return Stage(scene, ["a", "b"][: len(spans)], "y", classes, 10_000)
+
+
+def test_the_files_show_the_model_the_curves_and_the_path():
+    folder = runner.run("task=linear").folder
+    columns, rows = pixels(folder / "fit.png", colours.MODEL)
+    assert np.ptp(columns) > 700 and np.corrcoef(columns, rows)[0, 1] < -0.99  # a rising line
+    for split in ("train", "test"):
+        columns, rows = pixels(folder / "loss.png", colours.SPLITS[split])
+        columns, rows = columns[columns < 830], rows[columns < 830]  # the gap lies to the right
+        assert np.ptp(columns) > 500 and np.corrcoef(columns, rows)[0, 1] > 0.8  # a falling curve
+    columns, rows = pixels(folder / "path.png", colours.MODEL)
+    assert np.ptp(columns) > 100 and np.ptp(rows) > 100
+
+
+GRID = np.linspace(0, 1, 5)
+HILL = GRID + GRID[:, None] - 0.9
+
+
+@pytest.mark.parametrize(
+    "mark",
+    [
+        Dots(GRID, GRID, "#ff0000", size=15),
+        Region(GRID, GRID, HILL, "#ff0000", outlined=True),
+        Contours(GRID, GRID, HILL, 2, colours.VALLEY),
+        Sheet(GRID, GRID, HILL.clip(0), "#ff0000", ""),
+    ],
+    ids=lambda mark: type(mark).__name__,
+)
+def test_every_mark_leaves_its_trace(mark):
+    unit = Axis("", 0, 1)
+    chart = Chart("", unit, unit, [mark], z=unit if isinstance(mark, Sheet) else None)
+    hidden = replace(mark, x=mark.x + 50)
+    assert png.draw([chart]) != png.draw([replace(chart, marks=[hidden])])
+
+
+@pytest.mark.parametrize(
+    ("overrides", "link"),
+    [
+        (["task=linear", "loss=mse", "dataset.standardize=true"], lambda z: z),
+        (["task=logistic"], lambda z: 1 / (1 + np.exp(-z))),
+    ],
+)
+def test_the_line_and_the_path_are_those_of_the_weights(overrides, link):
+    run = train(*overrides, "train.epochs=30")
+    charts, (weight, bias) = charts_of(run), weights(run)
+    model, path = labelled(charts.fit[0], "model"), labelled(charts.path[0], "path")
+    assert model.y == pytest.approx(link(weight * model.x + bias), abs=1e-5)
+    assert (path.x[-1], path.y[-1]) == pytest.approx((weight, bias))
+    assert labelled(charts.loss[0], "training").y == pytest.approx(run.history["train_loss"])
+
+
+def test_the_surface_is_the_loss_and_divergence_overshoots_its_valley():
+    (chart,) = charts_of(train("task=linear", "loss=mse", "optimizer.lr=1")).path
+    (ground,), x = marks(chart, Contours), np.arange(40) * 0.02
+    weight, bias = np.meshgrid(ground.x, ground.y)
+    losses = (((weight[..., None] - 0.7) * x + bias[..., None] - 0.3) ** 2).mean(axis=2)
+    assert (np.diff(ground.z.ravel()[losses.ravel().argsort()]) > -1e-6).all()
+    path = labelled(chart, "its first steps")
+    errors = (path.x - 0.7) * x.mean() + path.y - 0.3
+    assert len(errors) > 3 and (errors[1:] / errors[:-1] < -1).all()
+    assert chart.y.low < path.y.min() and path.y.max() < chart.y.high
+
+
+def test_surfaces_and_boundaries_are_those_of_the_weights():
+    run = train("task=plane", "train.epochs=50")
+    (sheet,), (a, b, bias) = marks(charts_of(run).fit[0], Sheet), weights(run)
+    plane, known = a * sheet.x + b * sheet.y[:, None] + bias, np.isfinite(sheet.z)
+    assert known.mean() > 0.5 and sheet.z[known] == pytest.approx(plane[known], abs=1e-3)
+    run = train("task=blobs", "optimizer.lr=0.01", "train.epochs=50")
+    (_, ones), (a, b, bias) = marks(charts_of(run).fit[0], Region), weights(run)
+    assert ones.colour == colours.CLASSES[1]
+    assert ones.z == pytest.approx(a * ones.x + b * ones.y[:, None] + bias, abs=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_prediction_is_shown_or_marked(seed):
+    rng = np.random.default_rng(seed)
+    actual = rng.normal(size=50)
+    predicted = actual + rng.standard_cauchy(50) * 10 ** rng.uniform(-2, 3)
+    chart = fit_numbers.parity(stage_of([actual]), predicted)
+    dots = marks(chart, Dots)
+    assert sorted(np.concatenate([each.x for each in dots])) == sorted(actual)
+    for each in dots:
+        assert ((chart.y.low <= each.y) & (each.y <= chart.y.high)).all()
+        assert np.isin(each.y, predicted).all() == (each.shape == "circle")
+
+
+@pytest.mark.parametrize("classes", [None, ["no", "yes"]])
+@pytest.mark.parametrize("inputs", [0, 1, 2])
+def test_outputs_that_are_not_finite_give_no_fit(inputs, classes):
+    stage = stage_of([[0, 1]] * (inputs + 1), [[0, 1]] * inputs, classes)
+    chart = fit.at_epoch(stage, 3, np.full(stage.grid[0].size if inputs else 2, np.nan))
+    assert chart.title.startswith("No fit") and chart.note
+    assert chart.marks == marks(chart, Dots) and bool(chart.marks) == bool(inputs)
+
+
+def test_values_are_ordered_as_numbers():
+    assert axes.in_order([100, None, 5, "auto", 20, 5]) == [5, 20, 100, "auto", None]
+    assert axes.in_order([[64], [8, 8], [128]]) == [[8, 8], [64], [128]]
+    scores, _ = overview("task=linear", "train.epochs=2", "train.batch_size=5,20,100,null")
+    assert list(scores.x.names.values()) == ["5", "20", "100", "null"]
+
+
+def test_two_keys_give_a_heat_map_of_the_scores():
+    swept = "optimizer.lr=logspace(1e-3,1e-1,7)", "optimizer.weight_decay=logspace(1e-2,10,9)"
+    runs = train_all("task=linear", "loss=mse", "train.epochs=5", *swept)
+    sweep = SweepCharts(stored(runs[0].folder.parent))
+    heat_map, curves = sweep.for_png
+    (cells,) = marks(heat_map, Cells)
+    scores = np.reshape([run.score() for run in runs], (7, 9)).T
+    assert cells.z == pytest.approx(axes.fraction(heat_map.bar.axis, scores))
+    assert cells.runs.T.ravel().tolist() == [sweep.numbers[run.folder.name] for run in runs]
+    assert curves.bar == heat_map.bar
+
+
+def test_close_rivals_fill_the_plot_and_keep_their_colours():
+    swept = "optimizer=sgd,momentum", "optimizer.lr=logspace(1e-8,1e-3,16)"
+    scores, _, curves = overview("task=plane", "train.epochs=2000", *swept)
+    rivals = [labelled(scores, f"optimizer={name}") for name in ("sgd", "momentum")]
+    for chart in (scores, curves):
+        assert np.ptp(axes.fraction(chart.y, np.array([dots.y.min() for dots in rivals]))) > 0.15
+    for dots in rivals:
+        assert set(dots.colour) == {labelled(curves, dots.label).colour}
+    assert rivals[0].colour[0] != rivals[1].colour[0]
+    assert {"above the axis", "diverged"} < {mark.label for mark in scores.marks}
+
+
+def test_a_random_search_gives_a_panel_for_each_key():
+    swept = "optimizer.lr=0.01,0.02,0.03,0.04", "optimizer.weight_decay=0.1,0.2,0.3,0.4"
+    runs = train_all("task=linear", "train.epochs=2", *swept)
+    plan = Plan.read(runs[0].folder.parent)
+    replace(plan, runs=plan.runs[::5]).write(runs[0].folder.parent)  # no value is tried twice
+    *panels, _ = SweepCharts(stored(runs[0].folder.parent)).for_png
+    assert [panel.x.title for panel in panels] == ["learning rate", "optimizer.weight_decay"]
+    assert not any(marks(panel, Line) for panel in panels)
+
+
+@pytest.mark.parametrize("broken", [(fit, "at_epoch"), (png.png_marks, "draw")])
+def test_a_picture_that_fails_spoils_nothing_else(cli, monkeypatch, broken):
+    def fail(*arguments):
+        raise IndexError("out of range")
+
+    monkeypatch.setattr(*broken, fail)
+    status, out, _ = cli("task=plane", "train.epochs=2", "hydra.run.dir=run")
+    assert status == 0 and "could not be drawn. IndexError: out of range" in out
+    assert runner.load("run").status == "finished"
+    assert len(runner.load("run").predict({"x": [1], "y": [2]}).to_frame()) == 1
+    assert Path("run/fit.png").exists() and Path("run/loss.png").exists()
+
+
+def test_the_second_process_draws_what_this_one_would_and_may_die():
+    script = """
+import os, sys
+from runner.display import painter
+from runner.display.charts.marks import Chart
+os.sched_getaffinity = lambda pid: {0, 1}
+orders = [([Chart("A title")], False)]
+with painter.head_start():
+    sys.stdout.buffer.write(painter.order(orders)()[0])
+assert "matplotlib" not in sys.modules
+with painter.head_start():
+    painter._waiting[0].kill()
+    sys.stdout.buffer.write(painter.order(orders)()[0])
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, env=os.environ)
+    assert done.stderr == b""
+    assert done.stdout == 2 * painter.paint([([Chart("A title")], False)])[0]
+
+
+def test_drawing_imports_no_users_code():
+    Path("mine.py").write_text("def loss(z, y):\n    return ((z - y) ** 2).mean()\n")
+    run = train("task=linear", "train.epochs=2", "loss=custom", "loss._target_=mine.loss")
+    del sys.modules["mine"]
+    drawn = report.draw(run.folder.parent, Plan.read(run.folder.parent))
+    assert "mine" not in sys.modules and drawn.problems == []
