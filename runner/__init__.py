@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from runner.errors import UserError
 
 if TYPE_CHECKING:
-    from runner.api import RunResult, SweepResult, load, resume, run, sweep
+    from runner.api import RunResult, SweepResult, extend, load, resume, run, sweep
 
-__all__ = ["RunResult", "SweepResult", "UserError", "load", "resume", "run", "sweep"]
+__all__ = ["RunResult", "SweepResult", "UserError", "extend", "load", "resume", "run", "sweep"]
 
 
 def __dir__() -> list[str]:

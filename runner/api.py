@@ -53,6 +53,15 @@ def resume(
     return results.of_folder(Path(folder).absolute())
 
 
+def extend(folder: str | os.PathLike[str], *overrides: str, trust: bool = False) -> SweepResult:
+    """Add to a stored sweep the runs that new values make, such as `"optimizer.lr=3,10"`."""
+    from runner.commands import extend as extending  # imports torch
+
+    result = results.of_folder(extending.extend(Path(folder), overrides, trust).folder)
+    assert isinstance(result, SweepResult)
+    return result
+
+
 def _launch(
     overrides: Sequence[str], multirun: bool, data: Any, target: str | None
 ) -> RunResult | SweepResult:

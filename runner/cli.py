@@ -11,7 +11,7 @@ from typing import NoReturn
 from runner.display.text import command, plain, short
 from runner.errors import Unfinished, UserError
 
-_COMMANDS = ("predict", "resume", "report", "list")  # any other line trains
+_COMMANDS = ("predict", "resume", "extend", "report", "list")  # any other line trains
 
 
 def entry() -> NoReturn:

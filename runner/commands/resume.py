@@ -45,16 +45,21 @@ def resume(given: Path, arguments: Sequence[str], trust: bool = False) -> Finish
 
 
 def carry_on(
-    folder: Path, plan: Plan, address: str | None = None, only: Sequence[PlannedRun] | None = None
+    folder: Path,
+    plan: Plan,
+    address: str | None = None,
+    only: Sequence[PlannedRun] | None = None,
+    stored: Plan | None = None,
 ) -> Finished:
     """Store `plan`, train what it still lacks, and sum up. The caller holds the folder's lock.
 
     `address` is a cluster that the user has named in place of the stored one.
+    `stored` is the folder's plan, if `plan` adds runs to it.
     """
     pending = _pending(folder, plan.runs if only is None else only)
     if pending:
         with hydra_job.launched(folder, plan):
-            _train(folder, plan, pending, address)
+            _train(folder, plan, stored or plan, pending, address)
     given_up = _give_up_diverged_extensions(folder, plan, pending)
     finish.redraw_runs(folder, plan)
     finished = finish.finish(folder, plan)
@@ -94,14 +99,20 @@ def _pending(folder: Path, runs: Sequence[PlannedRun]) -> list[PlannedRun]:
     return [run for run in runs if run_files.is_pending(folder, run)]
 
 
-def _train(folder: Path, plan: Plan, pending: list[PlannedRun], address: str | None) -> None:
-    origin = plan.admit(folder, own_cluster=address is not None)
-    if plan.is_approved():
+def _train(
+    folder: Path, plan: Plan, stored: Plan, pending: list[PlannedRun], address: str | None
+) -> None:
+    origin = stored.admit(folder, own_cluster=address is not None)
+    if stored.is_approved():
         usercode.search_in(Path.cwd())
         usercode.search_in(origin)
     setups = Setups(Loader(origin, folder))
-    with hydra_job.as_job(pending[0]):
-        stacks = grouping.partition(plan.runs, setups)
+    names = {run.name for run in stored.runs}
+    old = [run for run in plan.runs if run.name in names]
+    added = [run for run in plan.runs if run.name not in names]
+    with hydra_job.launched(folder, stored), hydra_job.as_job(pending[0]):
+        # Apart, since a stack trains whole.
+        stacks = grouping.partition(old, setups) + grouping.partition(added, setups)
     if address is None:
         address = plan.runs[0].config.cluster.address
     with phases.workers_at(None if address == "null" else address, str(origin)) as workers:

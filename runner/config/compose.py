@@ -27,11 +27,15 @@ _NOT_A_PLAIN_VALUE = re.compile(r"^~|^[^=]*[@/\[]|^[^=]*\.\d+[.=]|\{|\?\?\?")
 class Composer:
     """Hydra, looking in `directories`, then in ./conf, then among the built-in files."""
 
-    def __init__(self, directories: Sequence[str] = (), name: str = "config") -> None:
+    def __init__(
+        self, directories: Sequence[str] = (), name: str = "config", start: Path = Path()
+    ) -> None:
+        """Relative paths lead from `start`."""
         for directory in directories:
-            if not Path(directory).is_dir():
+            if not (start / directory).is_dir():
                 raise UserError(f"The config folder {directory} does not exist. Check the path.")
-        users = [path.resolve() for path in map(Path, (*directories, "conf")) if path.is_dir()]
+        paths = [start / directory for directory in (*directories, "conf")]
+        users = [path.resolve() for path in paths if path.is_dir()]
         self.name = name
         self.session = Session([*users, YAML_ROOT / "conf"], _experiments())
         self.templates: dict[tuple[str, ...], Template] = {}

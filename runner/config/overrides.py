@@ -125,6 +125,15 @@ def read_value(text: str) -> Any:
     return text if parsed.is_sweep_override() else parsed.value()
 
 
+def written(value: Any) -> str:
+    """A value as it goes on the command line."""
+    if isinstance(value, list):
+        return f"[{','.join(map(written, value))}]"
+    if isinstance(value, str) and not re.fullmatch(r"[A-Za-z_]\w*", value):
+        return quoted(value)
+    return Transformer.str(value)
+
+
 def check_run_count(count: int) -> None:
     limits.RUNS.check(count, _FEWER)
 

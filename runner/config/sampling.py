@@ -16,7 +16,7 @@ def draw(axes: Sequence[Axis], count: int) -> list[tuple[Override, ...]]:
     settings: dict[tuple[str, ...], tuple[Override, ...]] = {}
     count = int(min(count, math.prod(map(_size, axes))))
     for point in itertools.islice(_points(len(axes), count), count * _DRAWS_PER_SETTING):
-        setting = tuple(map(_pick, axes, point))
+        setting = tuple(map(pick, axes, point))
         settings.setdefault(tuple(override.text for override in setting), setting)
         if len(settings) == count:
             break
@@ -39,7 +39,8 @@ def _size(axis: Axis) -> float:
     return interval.end - interval.start + 1 if isinstance(interval.start, int) else math.inf
 
 
-def _pick(axis: Axis, share: float) -> Override:
+def pick(axis: Axis, share: float) -> Override:
+    """The value that lies `share` of the way along an axis."""
     if axis.interval is None:
         return axis.choices[int(share * len(axis.choices))]
     return axis.at(_within(axis.interval, share))

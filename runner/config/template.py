@@ -178,6 +178,15 @@ def resolving(session: internals.Session, config: DictConfig) -> Iterator[None]:
             holder.cfg = previous
 
 
+def may_read(words_read: Iterable[str], key: str) -> bool:
+    """Whether interpolations made of these words might change along with `key`."""
+    for word in words_read:
+        is_relative = word.startswith(".")
+        if is_relative or _VARIES.search(f"${{{word}") or _is_within(key, word.rstrip(".")):
+            return True
+    return False
+
+
 def _changes(new: Sequence[Override], old: Sequence[Override]) -> list[Override]:
     return [mine for mine, theirs in zip(new, old, strict=True) if mine.text != theirs.text]
 

@@ -24,7 +24,8 @@ _MAY_HOLD_COMMAS = (
     *names.LIST_KEYS,
     *names.TEXT_KEYS,
 )
-_SAMPLES = "sweep.samples"
+SAMPLES = "sweep.samples"
+_NEAR_THE_END = 0.99731  # a share of an interval that is unlikely to land on a whole number
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,9 @@ class Request:
         return sorted({word for template in templates for word in template.words_read()})
 
     def grid(self) -> list[PlannedRun]:
-        combinations = combine(self.axes, self._samples())
+        samples = self._samples()
+        self._check_intervals()
+        combinations = combine(self.axes, samples)
         self.composer.refuse_without_effect(combinations)
         total = len(combinations)
         runs = [self.run(chosen, number, total) for number, chosen in enumerate(combinations)]
@@ -86,7 +89,8 @@ class Request:
     def check_search(self) -> None:
         """Before a sweeper starts: the mistakes that listing a grid would have shown."""
         if self._samples():
-            raise UserError(f"{_SAMPLES} and hydra/sweeper both choose the settings. Remove one.")
+            raise UserError(f"{SAMPLES} and hydra/sweeper both choose the settings. Remove one.")
+        self._check_intervals()
         first = _first(self.axes)
         each_option = [
             [*first[:position], choice, *first[position + 1 :]]
@@ -112,6 +116,22 @@ class Request:
         texts = [override.text for override in chosen if not override.is_for_hydra]
         return PlannedRun(name, texts, values, tree)
 
+    def _check_intervals(self) -> None:
+        """Their starts are in the example. A value near each end shows the other mistakes."""
+        for position, axis in enumerate(self.axes):
+            if axis.interval is None:
+                continue
+            chosen = _first(self.axes)
+            chosen[position] = sampling.pick(axis, _NEAR_THE_END)
+            try:
+                self.run(chosen, 0, 1)
+            except UserError as error:
+                start, end = axis.interval.start, axis.interval.end
+                hint = f" For whole numbers, write int(interval({start:g},{end:g}))."
+                if "whole number" not in str(error):
+                    hint = ""
+                raise UserError(f"In {axis.text}: {error}{hint}") from error
+
     def _samples(self) -> int | None:
         return samples_of(self.example())
 
@@ -126,7 +146,7 @@ class Request:
 
 
 def samples_of(run: PlannedRun) -> int | None:
-    samples = value_in(run.tree, _SAMPLES)
+    samples = value_in(run.tree, SAMPLES)
     return None if samples is None else int(samples)
 
 
@@ -137,13 +157,13 @@ def combine(axes: Sequence[Axis], samples: int | None) -> list[Sequence[Override
     for axis in crossed:
         if axis.interval:
             raise UserError(
-                f"{axis.text} needs {_SAMPLES}=N or hydra/sweeper=optuna. For a grid, use logspace."
+                f"{axis.text} needs {SAMPLES}=N or hydra/sweeper=optuna. For a grid, use logspace."
             )
     count = math.prod(len(axis.choices) for axis in crossed)
     if not samples or not drawn:
-        if samples and any(axis.key == _SAMPLES for axis in axes):
+        if samples and any(axis.key == SAMPLES for axis in axes):
             raise UserError(
-                f"{_SAMPLES} has nothing to draw from. "
+                f"{SAMPLES} has nothing to draw from. "
                 'Add -m and a range, such as "optimizer.lr=tag(log,interval(1e-4,1))".'
             )
         overrides.check_run_count(count)
@@ -175,6 +195,11 @@ def value_in(tree: dict[str, Any], key: str) -> Any:
     return flat.get(key, flat.get(f"{key}.name"))
 
 
+def is_for_the_launch(axis: Axis) -> bool:
+    """Whether its key holds for all runs together."""
+    return axis.choices[0].is_for_hydra or axis.key.partition(".")[0] in ("sweep", "cluster")
+
+
 def usual_name(number: int, total: int, values: dict[str, Any]) -> str:
     return run_name(number, total, {key: show(value) for key, value in values.items()})
 
@@ -196,7 +221,7 @@ def _sweeper_params(composer: Composer, master: DictConfig, axes: list[Axis]) ->
 
 
 def _check_sweep(axis: Axis, may_sweep: bool) -> None:
-    if axis.choices[0].is_for_hydra or axis.key.partition(".")[0] in ("sweep", "cluster"):
+    if is_for_the_launch(axis):
         raise UserError(f"{axis.text} sweeps a setting of the whole launch. Give it one value.")
     if may_sweep:
         return
