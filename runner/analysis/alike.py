@@ -68,9 +68,10 @@ def _trained(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def _has_one_unit(entries: list[Entry], metric: str) -> bool:
-    if metric == "loss" and not all(entry.result.scales for entry in entries):
-        return len({entry.loss for entry in entries}) == 1  # format 1 has no units
-    return len({entry.result.scale(metric).unit for entry in entries}) == 1
+    if metric == "loss" and len({entry.loss for entry in entries}) > 1:
+        return False
+    stated = (entry.result for entry in entries if entry.result.scales)  # none in format 1
+    return len({result.scale(metric).unit for result in stated}) <= 1
 
 
 def _is_defined(entries: list[Entry], metric: str) -> bool:

@@ -42,7 +42,8 @@ def run_summary(folder: Path, run: PlannedRun, plan: Plan) -> list[str]:
     result = run_files.read_result(folder)
     assert result is not None
     if result.status == "failed":
-        return [f"The run failed: {result.error}", f"Traceback: {short(folder / 'error.txt')}"]
+        trace = short(run_files.error_path(folder))
+        return [f"The run failed: {result.error}", f"Traceback: {trace}"]
     return _paragraphs(
         introduction(result, run),
         grids.fitted(grids.history_rows(history.read(folder)), history.NAME, left=0),
@@ -50,7 +51,7 @@ def run_summary(folder: Path, run: PlannedRun, plan: Plan) -> list[str]:
         grids.fitted(grids.confusion_rows(result), run_files.RESULT),
         grids.fitted(grids.parameter_rows(result), run_files.RESULT),
         diagnosis(result, run, plan),
-        _where(folder),
+        places(folder),
     )
 
 
@@ -61,10 +62,10 @@ def sweep_summary(folder: Path, plan: Plan, verdict: Verdict) -> list[str]:
         paragraphs += [[*title, *grids.ranking_lines(ranking)], conclusion(folder, plan, ranking)]
     if len(verdict.rankings) > _MOST_RANKINGS:
         paragraphs.append([f"... {len(verdict.rankings) - _MOST_RANKINGS:,} more in verdict.json"])
-    places = [*_where(folder), f"Report:  {short(folder / 'report.html')}"]
+    ending = [*places(folder), f"Report:  {short(folder / 'report.html')}"]
     lesson = teach(plan.runs[0].tree.get("lesson"), verdict)
     paragraphs += [failures(folder, verdict), lesson.lines if lesson else []]
-    return _paragraphs(*paragraphs, places)
+    return _paragraphs(*paragraphs, ending)
 
 
 def introduction(result: Result, run: PlannedRun) -> list[str]:
@@ -117,10 +118,10 @@ def conclusion(folder: Path, plan: Plan, ranking: Ranking) -> list[str]:
 
 def failures(folder: Path, verdict: Verdict) -> list[str]:
     failed = [run for run in verdict.runs if run.result.error]
-    lines = [
-        f"Failed: {run.name}: {run.result.error} (see its error.txt)"
-        for run in failed[:_MOST_FAILURES]
-    ]
+    lines = []
+    for run in failed[:_MOST_FAILURES]:
+        trace = run_files.error_path(folder / run.name).name
+        lines.append(f"Failed: {run.name}: {run.result.error} (see its {trace})")
     if len(failed) > _MOST_FAILURES:
         lines.append(f"... {len(failed) - _MOST_FAILURES:,} more in summary.csv")
     return lines
@@ -132,9 +133,12 @@ def _extensions(folder: Path, verdict: Verdict) -> list[str]:
         return []
     longest = max(run.extended_to or 0 for run in extended)
     each = (f"{run.name} to {run.extended_to:,} epochs" for run in extended)
+    fairness = f"Such a run ranks as it stood at epoch {extended[0].result.epochs:,}"
+    if any(verdict.ranks[run.name] is None for run in extended):
+        fairness += ", or not at all if its history lacks the score"
     return [
         f"Trained on for longer than the rest: {listing(each, most=3)}.",
-        f"To keep that fair, they rank as they stood at epoch {extended[0].result.epochs:,}.",
+        f"{fairness}.",
         f"To let the rest catch up: {command('resume', short(folder), f'{EPOCHS}={longest}')}",
     ]
 
@@ -150,7 +154,7 @@ def _suggestion(plan: Plan, opening: list[str], stored: list[str]) -> list[str]:
     return [f"Try: {command(*opening, *stored)}"] if plan.can_repeat(stored) else []
 
 
-def _where(folder: Path) -> list[str]:
+def places(folder: Path) -> list[str]:
     path = Path(short(folder))
     if path.parts[:1] == ("outputs",) and _has_few_runs(Path("outputs")):
         options = "--logdir outputs"

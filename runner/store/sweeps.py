@@ -1,6 +1,5 @@
 """A sweep's own files: the summary, the verdict, and mean curves for TensorBoard."""
 
-import shutil
 from dataclasses import replace
 from functools import reduce
 from pathlib import Path
@@ -12,8 +11,9 @@ from runner.analysis.ranking import Entry, Setting
 from runner.analysis.result import SPLIT_PREFIXES, Result
 from runner.analysis.values import EPOCHS, override_of, show
 from runner.analysis.verdict import Verdict, judge
+from runner.analysis.wording import explain, why_apart
 from runner.errors import UserError, command
-from runner.store import events, files, history, run_files
+from runner.store import events, files, history, run_files, tensorboard
 from runner.store.plan import Plan, PlannedRun, run_name
 
 VERDICT = "verdict.json"
@@ -100,13 +100,15 @@ def write(folder: Path, verdict: Verdict) -> None:
     files.write(folder / "summary.csv", files.csv_text([rows[0], *map(dict.values, rows)]))
     files.write_json(folder / VERDICT, verdict.to_json())
 
-    shutil.rmtree(folder / "means", ignore_errors=True)
+    lines = [line for ranking in verdict.rankings for line in explain(ranking)]
+    tensorboard.write_verdict(folder, [*why_apart(verdict), *lines])
+
     settings = [s for ranking in verdict.rankings for s in ranking.settings if len(s.scores) > 1]
+    means = {}
     for number, setting in enumerate(settings):
         labels = {key: show(value) for key, value in setting.values.items()}
-        target = folder / "means" / run_name(number, len(settings), labels)
-        target.mkdir(parents=True)
-        events.start(target, _mean_curves(folder, setting))
+        means[run_name(number, len(settings), labels)] = _mean_curves(folder, setting)
+    tensorboard.write_means(folder, means)
 
 
 def _was_extended(run: PlannedRun, plan: Plan) -> bool:
