@@ -1,4 +1,5 @@
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -31,7 +32,8 @@ def imported_by(*arguments):
 
 
 def test_a_run_prints_its_summary_and_nothing_else():
-    status, out, err = shell("task=linear")
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    status, out, err = shell("task=linear", env=os.environ | ascii_only)
     (folder,) = Path("outputs/linear").iterdir()
     assert (status, err) == (0, "")
     for words in (
@@ -168,3 +170,21 @@ def test_advice_on_data_from_python_works_in_the_shell(cli):
 def test_a_name_with_a_line_break_survives_a_sweep():
     table = write_table("t.csv", **{"Weight\r\n(kg)": np.arange(20), "y": np.arange(20) ** 1.5})
     assert "weight/Weight\r\n(kg)" in runner.sweep(*table, "optimizer.lr=0.1,0.2").best.history
+
+
+WIDE = """
+import torch
+def net(width):
+    return torch.nn.Sequential(torch.nn.Linear(1, width), torch.nn.Linear(width, 1))
+"""
+
+
+def test_every_printed_command_runs_for_a_key_that_was_added(cli):
+    Path("wide.py").write_text(WIDE)
+    model = ("model=custom", "model._target_=wide.net", "+model.width=2,4")
+    _, out, _ = cli("-m", *model, "train.epochs=3", "hydra.sweep.dir=my sweep")
+    commands = re.findall("Try: python -m runner (.*)", out)
+    assert len(commands) == 2 and all("+model.width=" in command for command in commands)
+    for command in commands:
+        status, _, err = cli(*shlex.split(command))
+        assert status == 0, err

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import read_csv, read_events, train_all, write_table
+from support import data_of, read_csv, read_events, train_all, write_table
 from tensorboard.util.tensor_util import make_ndarray
 
 import runner
@@ -93,7 +93,7 @@ def test_a_run_that_trained_on_alone_ranks_as_it_stood(cli, stopping):
     after = runner.load(before.folder)
     assert (after.verdict["best"], after.verdict["mean"]) == (verdict["best"], verdict["mean"])
     assert after.verdict["extended"] == {worst.folder.name: 40}
-    assert after.to_frame()["train_loss"][1] == pytest.approx(worst.score())
+    assert float(read_csv(after.folder / "summary.csv")[1]["train_loss"]) == worst.score()
     (command,) = re.findall("catch up: python -m runner (.*)", str(after))
     status, out, _ = cli(*shlex.split(command))
     assert status == 0 and "longer than the rest" not in out
@@ -115,7 +115,8 @@ def test_test_rows_cannot_change_the_winner_of_reshuffled_splits():
         return sweep_of(*table, *sweep)
 
     first = launch("a.csv", y)
-    test_rows = np.unique([run.splits["test"] for run in first.runs])
+    table = ("task=table", "dataset.path=a.csv", "dataset.target=y")
+    test_rows = data_of(*table, "dataset.seed=0").rows["test"]
     y[test_rows] += 50 * z[test_rows]
     second = launch("b.csv", y)
     for key in ("best", "best_run", "mean"):
