@@ -1,6 +1,7 @@
 """The command line: picks the command, prints its outcome and sets the exit status."""
 
 import gc
+import io
 import os
 import signal
 import sys
@@ -15,6 +16,7 @@ _COMMANDS = ("predict", "resume", "extend", "report", "list")  # any other line 
 
 
 def entry() -> NoReturn:
+    _allow_any_text()
     # Importing torch makes a million objects that never die; collecting among them costs 0.4 s.
     gc.set_threshold(200_000, 20, 1000)
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -44,6 +46,15 @@ def main(argv: Sequence[str]) -> int:
         return 0
     except OSError as error:
         return _complain(1, f"Error: {error.filename}: {error.strerror}. Mend that and try again.")
+
+
+def _allow_any_text() -> None:
+    """Names of files and columns may be in any language, whatever the locale."""
+    if sys.getfilesystemencoding() == "ascii" and not "".join(sys.argv).isascii():
+        # Python could not decode the arguments, and only its UTF-8 mode can.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _complain(status: int, message: str) -> int:

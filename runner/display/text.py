@@ -78,9 +78,8 @@ def _width(text: str) -> int:
 
 
 def _printable(letter: str) -> str:
-    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     try:
-        letter.encode(encoding, getattr(sys.stdout, "errors", None) or "strict")
+        letter.encode(getattr(sys.stdout, "encoding", None) or "utf-8")
     except UnicodeEncodeError:
         return _IN_ASCII.get(letter) or letter.encode("ascii", "backslashreplace").decode()
     return letter
