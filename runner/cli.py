@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from runner.display.text import command, plain, short
-from runner.errors import Unfinished, UserError
+from runner.display.text import plain, short
+from runner.errors import Unfinished, UserError, command
 
 _COMMANDS = ("predict", "resume", "extend", "report", "list")  # any other line trains
 
@@ -50,8 +50,8 @@ def main(argv: Sequence[str]) -> int:
 
 def _allow_any_text() -> None:
     """Names of files and columns may be in any language, whatever the locale."""
-    if sys.getfilesystemencoding() == "ascii" and not "".join(sys.argv).isascii():
-        # Python could not decode the arguments, and only its UTF-8 mode can.
+    if sys.getfilesystemencoding() == "ascii" and not "".join([os.getcwd(), *sys.argv]).isascii():
+        # Python could not decode those, and only its UTF-8 mode can.
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

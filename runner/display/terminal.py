@@ -144,9 +144,12 @@ def _extensions(folder: Path, verdict: Verdict) -> list[str]:
 
 
 def _past_the_edge(folder: Path, plan: Plan, ranking: Ranking) -> list[str]:
+    """A grid can grow. An interval cannot, as all its draws would change."""
     if not ranking.wider:
         return []
-    return _suggestion(plan, ["-m"], [*plan.flags, *amended(plan.arguments, ranking.wider)])
+    if any(key_of(text) in ranking.drawn for text in ranking.wider):
+        return _suggestion(plan, ["-m"], [*plan.flags, *amended(plan.arguments, ranking.wider)])
+    return _suggestion(plan, ["extend", short(folder)], ranking.further)
 
 
 def _suggestion(plan: Plan, opening: list[str], stored: list[str]) -> list[str]:

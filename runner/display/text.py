@@ -8,9 +8,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from runner.analysis.values import key_of, written_like
-from runner.errors import command
-
-__all__ = ["amended", "clipped", "command", "help_text", "number", "plain", "short", "table"]
 
 _LONGEST_CELL = 48  # so that two such cells fit in a line
 _IN_ASCII = {"²": "2", "±": "+/-"}

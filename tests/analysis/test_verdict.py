@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 
 import numpy as np
@@ -84,11 +85,22 @@ def test_noise_is_judged_by_paired_differences(seed):
 
 
 def test_the_wider_command_leaves_the_edge(cli):
-    _, out, _ = cli("task=plane", "-m", "optimizer.lr=1e-7,1e-6,1e-5")
+    _, out, _ = cli("task=plane", "-m", "optimizer.lr=1e-7,1e-6,1e-5", "hydra.sweep.dir=s")
     command = next(line for line in out.splitlines() if line.startswith("Try: "))
     assert "training fit only" in out and "edge" in out
-    assert cli(*shlex.split(command)[4:], "hydra.sweep.dir=wider")[0] == 0
-    assert not runner.load("wider").verdict["at_edge"]
+    assert command.startswith("Try: python -m runner extend s ")
+    assert cli(*shlex.split(command)[4:])[0] == 0
+    verdict = runner.load("s").verdict
+    assert (verdict["at_edge"], verdict["runs"]) == (False, 3 + 8)
+
+
+def test_a_random_search_at_an_edge_is_drawn_again_further_out(cli):
+    rates = "optimizer.lr=tag(log,interval(1e-8,1e-6))"
+    _, out, _ = cli("task=plane", "-m", rates, "sweep.samples=4", "train.epochs=5")
+    wider, advice = re.findall("Try: python -m runner (.*)", out)
+    assert "interval" in wider and "samples" not in advice
+    status, out, _ = cli(*shlex.split(wider))
+    assert status == 0 and float(re.search(r"Best: optimizer.lr=(\S+),", out)[1]) > 1e-6
 
 
 def test_a_sweep_writes_its_summary_verdict_and_mean_curves():
