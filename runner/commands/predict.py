@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -33,7 +34,8 @@ def main(argv: Sequence[str]) -> int:
         files.write(args.output, predictions.to_csv().encode("utf-8-sig"))
         console.remark(f"Wrote {counted(len(predictions), 'prediction')} to {args.output}.")
     else:
-        print(predictions.to_csv(), end="", flush=True)
+        sys.stdout.buffer.write(predictions.to_csv().encode())  # UTF-8 loses no label
+        sys.stdout.flush()
     for remark in _remarks(predictions, isinstance(stored, results.SweepResult)):
         console.remark(remark)
     return 0
@@ -67,7 +69,7 @@ def _check_output(output: Path, source: Path, force: bool) -> None:
         raise UserError(f"-o {output} would overwrite the input. Name another file.")
     if not output.is_file():
         raise UserError(f"-o {output} is not a plain file. Name another, or leave -o out.")
-    if not force:
+    if output.stat().st_size and not force:
         raise UserError(f"{output} exists. Name another file, or add --force to replace it.")
 
 

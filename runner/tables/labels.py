@@ -25,7 +25,12 @@ def loose(label: str) -> str:
     """What is left of a label once a spreadsheet or a typist has been at it."""
     if len(label) <= _EXACT_DIGITS and _DECIMAL.fullmatch(label):
         return str(as_label(float(label)))
-    return label.lower()
+    return folded(label)
+
+
+def folded(label: str) -> str:
+    """Without letter case, or the full-width forms that East Asian keyboards give."""
+    return unicodedata.normalize("NFKC", label).lower()
 
 
 def order(label: str) -> tuple[bool, float, str, str]:

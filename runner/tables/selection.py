@@ -181,7 +181,7 @@ class _Picker:
 
     def _categories(self, at: int) -> Column:
         if self.options.first_rules:
-            return self.sheet.categories(at, match_case=False, strip_zeros=True)
+            return self.sheet.categories(at, match_case=False, first_rules=True)
         return self.sheet.categories(at, self.options.match_case)
 
 

@@ -61,7 +61,7 @@ class Sheet:
         """Without empty rows, unless `is_row` vouches for them, or empty columns with no name."""
         rows = ~_empty_rows(table)
         if is_row and table.num_columns > 1 and not rows.all():
-            rows |= is_row()
+            rows = _with_written(rows, np.array(is_row()))
         header, first_row = layout.names, layout.skip_lines + 1
         kept = [
             at
@@ -167,13 +167,14 @@ class Sheet:
         values = np.array([*readings[best], np.nan])[positions]
         return Column(self.names[at], values, date_format=best)
 
-    def categories(self, at: int, match_case: bool | None, strip_zeros: bool = False) -> Column:
+    def categories(self, at: int, match_case: bool | None, first_rules: bool = False) -> Column:
         """The column as sorted labels. With `match_case` None, the spellings decide."""
         texts, positions = self.distinct(at)
-        spellings = [labels.tidy(text, strip_zeros) for text in texts]
+        spellings = [labels.tidy(text, strip_zeros=first_rules) for text in texts]
         if match_case is None:
             match_case = labels.case_matters(spellings)
-        keys = spellings if match_case else [spelling.lower() for spelling in spellings]
+        fold = str.lower if first_rules else labels.folded
+        keys = spellings if match_case else [fold(spelling) for spelling in spellings]
         first_spelling = dict(zip(reversed(keys), reversed(spellings), strict=True))
         ordered = sorted(first_spelling, key=labels.order)
         code = {key: i for i, key in enumerate(ordered)}
@@ -245,6 +246,15 @@ def _empty_rows(table: pa.Table) -> NDArray[np.bool_]:
         filled = np.flatnonzero(~empty)
         empty[filled[0] : filled[-1]] = False
     return empty
+
+
+def _with_written(filled: NDArray[np.bool_], written: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Rows of empty cells count too, but several at the end are a spreadsheet's padding."""
+    rows = filled | written
+    end = np.flatnonzero(filled).max(initial=-1) + 1
+    if rows[end:].sum() > 1:
+        rows[end:] = False
+    return rows
 
 
 def _share(flags: pa.ChunkedArray, if_none: float) -> float:

@@ -126,6 +126,11 @@ def test_every_row_gets_a_prediction_and_the_filling_is_counted(cli):
     assert "Filled 4 missing values (in size: 2, town: 2)" in err and "Pooled 1 cell" in err
 
 
+def test_padding_below_the_rows_gets_no_prediction(cli, folder):
+    rows, _ = predictions(cli, folder, "size,town\n100,b\n,\n200,a\n,\n,\n")
+    assert len(rows) == 3 and all(row["prediction"] for row in rows)
+
+
 def test_output_lines_up_and_opens_in_excel(cli, folder):
     content = "id,name,size,town\n007,Zoë,100,b\n\n  \n1.10,=A1,200,a\n"
     Path("new.csv").write_text(content, encoding="utf-8")

@@ -30,6 +30,7 @@ def test_letter_case_counts_in_codes_but_not_in_words():
     assert inputs(g=["AaBb", "AABb", "Cc"] * 8) == ["g=AaBb", "g=Cc"]
     assert inputs("dataset.match_case=false", g=["AA", "Aa", "Bb"] * 8) == ["g=Bb"]
     assert inputs(g=["no", "No", "NO", "yes"] * 6) == ["g=yes"]
+    assert inputs(g=["no", "\uff4e\uff4f", "yes"] * 8) == ["g=yes"]
     assert inputs("dataset.match_case=true", g=["mw", "MW", "kw"] * 8) == ["g=MW", "g=mw"]
 
 
