@@ -1,6 +1,7 @@
 """Reads CSV, TSV, xlsx and Parquet files into one form."""
 
 import json
+import os
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -56,7 +57,7 @@ def _read_parquet(path: Path) -> Sheet:
 
     if path.is_dir():
         return Sheet.of(_read_parquet_folder(path), path.name)
-    file = pyarrow.parquet.ParquetFile(path)
+    file = pyarrow.parquet.ParquetFile(pa.OSFile(os.fsencode(path)))
     limits.check_table(file.metadata.num_rows, file.metadata.num_columns)
     withheld = json.loads((file.schema_arrow.metadata or {}).get(_WITHHELD, "[]"))
     return Sheet.of(file.read(), path.name, withheld=tuple(withheld))

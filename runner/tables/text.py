@@ -7,6 +7,7 @@ streams and buffers, and whatever needs Python is done first, here.
 
 import csv
 import io
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -29,11 +30,12 @@ _BLOCK_BYTES = 1 << 20
 _UTF8 = ("ascii", "utf-8", "utf-8-sig")
 # A few accented letters cannot tell one code page from another, so only the commonest compete.
 _ENCODINGS = (*_UTF8, "utf-16", "utf-16-le", "utf-16-be", "gb18030", "cp1252")
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
 def read(path: Path, wanted: Wanted, dialect: Dialect) -> Sheet:
-    with pa.input_stream(path) as stream:
+    with _stream(path) as stream:
         start = stream.read(2 * _BLOCK_BYTES)
     encoding = dialect.encoding or _encoding(start, path, wanted)
     sample = start.decode(encoding, errors="ignore").removeprefix("\ufeff")
@@ -100,7 +102,7 @@ class _File:
 
         def read_with(texts: Iterable[int]) -> pa.Table:
             return pyarrow.csv.open_csv(
-                pa.input_stream(source),
+                _stream(source),
                 pyarrow.csv.ReadOptions(
                     column_names=names, skip_rows=skip, block_size=_BLOCK_BYTES
                 ),
@@ -127,7 +129,7 @@ class _File:
 
     def _body(self) -> Iterator[str]:
         """The lines below the header."""
-        with io.TextIOWrapper(pa.input_stream(self.path), self.encoding, newline="") as lines:
+        with io.TextIOWrapper(_stream(self.path), self.encoding, newline="") as lines:
             for number, line in enumerate(lines):
                 if number >= self.layout.skip_lines:
                     yield single_spaced(line) if self.separator == " " else line
@@ -207,9 +209,16 @@ def _named_separator(dialect: Dialect) -> str | None:
     return separator
 
 
+def _stream(source: Path | pa.Buffer) -> pa.NativeFile:
+    if isinstance(source, pa.Buffer):
+        return pa.input_stream(source)
+    file = pa.OSFile(os.fsencode(source))  # bytes, since not every name is UTF-8
+    return pa.input_stream(file, _COMPRESSIONS.get(source.suffix.lower()))
+
+
 def _size(path: Path) -> int:
     """In bytes, once unpacked."""
-    with pa.input_stream(path) as stream:
+    with _stream(path) as stream:
         if stream.seekable():
             return int(stream.size())
         size = 0
