@@ -11,26 +11,13 @@ from runner.analysis.edges import edge
 from runner.analysis.ranking import Entry, Ranking, Setting, Standing
 from runner.analysis.values import (
     RATE,
-    apart_from,
-    describe,
     grouped,
     override_of,
     show,
     written_like,
 )
 
-__all__ = [
-    "RATE",
-    "Entry",
-    "Ranking",
-    "Setting",
-    "Verdict",
-    "apart_from",
-    "describe",
-    "grouped",
-    "judge",
-    "show",
-]
+__all__ = ["Verdict", "grouped", "judge", "show"]
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,11 @@ from pathlib import Path
 from runner.analysis.result import Result
 from runner.analysis.values import describe
 from runner.analysis.verdict import Verdict
-from runner.display import grids, terminal
+from runner.display import grids, painter, report, terminal
+from runner.display.stored import Detail, Stored
 from runner.display.text import number, short
-from runner.store import files
-from runner.store.plan import Plan, PlannedRun
+from runner.store import files, sweeps
+from runner.store.plan import ITSELF, Plan, PlannedRun
 
 _MOST_RANKINGS = 8  # each brings a picture, which is saved in the notebook
 
@@ -27,8 +28,7 @@ def run_html(folder: Path, result: Result, run: PlannedRun, plan: Plan) -> str:
         _table(grids.score_rows(result)),
         _table(grids.confusion_rows(result)),
         _table(grids.parameter_rows(result)),
-        _picture(folder / "loss.png", "The loss by epoch"),
-        _picture(folder / "fit.png", "The fit"),
+        *_drawn(folder, result, report.alone(plan, run)),
         _lines([f"Folder: {short(folder)}"]),
     ]
     return _WRAPPER.format("".join(blocks))
@@ -45,8 +45,9 @@ def sweep_html(folder: Path, plan: Plan, verdict: Verdict) -> str:
             name = ranking.best.runs[0].name
             blocks.append(_picture(folder / name / "fit.png", f"The fit of {name}"))
     blocks.append(_picture(folder / "sweep.png", "The score of each setting, and the curves"))
-    report = f"Everything is in {short(folder / 'report.html')}"
-    blocks.append(_lines([*terminal.failures(folder, verdict), report]))
+    blocks.append(_picture(folder / "lesson.png", "The lesson"))
+    page = f"Everything is in {short(folder / report.PAGE)}"
+    blocks.append(_lines([*terminal.failures(folder, verdict), page]))
     return _WRAPPER.format("".join(blocks))
 
 
@@ -69,10 +70,24 @@ def _row(cells: list[object], tag: str) -> str:
     return "<tr>" + "".join(f"<{tag}>{escape(number(cell))}</{tag}>" for cell in cells) + "</tr>"
 
 
+def _drawn(folder: Path, result: Result, plan: Plan) -> list[str]:
+    """A run's pictures, drawn afresh, as most runs of a sweep have none stored."""
+    stored = Stored(folder, plan, sweeps.read_verdict(folder, plan), Detail.among(1))
+    charts = stored.charts(ITSELF, result)
+    wanted = {"The loss by epoch": charts.loss, "The fit": charts.fit, "The path": charts.path}
+    wanted = {description: panels for description, panels in wanted.items() if panels}
+    pictures = painter.paint([(panels, False) for panels in wanted.values()])
+    return [
+        _image(picture, description) if isinstance(picture, bytes) else _lines([picture])
+        for description, picture in zip(wanted, pictures, strict=True)
+    ]
+
+
 def _picture(path: Path, description: str) -> str:
-    """Only a sweep's best run has pictures, until `report` draws another's."""
-    if not files.is_plain(path):
-        return ""
-    source = f"data:image/png;base64,{base64.b64encode(files.read(path)).decode()}"
+    return _image(files.read(path), description) if files.is_plain(path) else ""
+
+
+def _image(png: bytes, description: str) -> str:
+    source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
     size = "max-height: 24em; max-width: 100%"
     return f'<img alt="{escape(description)}" src="{source}" style="{size}">'

@@ -12,24 +12,12 @@ from runner.analysis.values import EPOCHS, describe, key_of
 from runner.analysis.verdict import Verdict
 from runner.analysis.wording import explain, why_alone, why_apart
 from runner.display import grids
-from runner.display.grids import score_rows
-from runner.display.progress import progress_bar
+from runner.display.progress import progress_bar as progress_bar
 from runner.display.recipe import recipe
 from runner.display.text import amended, short
 from runner.errors import command, counted, listing, shell_word
 from runner.store import history, run_files
 from runner.store.plan import Plan, PlannedRun
-
-__all__ = [
-    "conclusion",
-    "diagnosis",
-    "overview",
-    "progress_bar",
-    "recipe",
-    "run_summary",
-    "score_rows",
-    "sweep_summary",
-]
 
 _MOST_RANKINGS = 20
 _MOST_FAILURES = 20
@@ -47,7 +35,7 @@ def run_summary(folder: Path, run: PlannedRun, plan: Plan) -> list[str]:
     return _paragraphs(
         introduction(result, run),
         grids.fitted(grids.history_rows(history.read(folder)), history.NAME, left=0),
-        grids.fitted(score_rows(result), run_files.RESULT),
+        grids.fitted(grids.score_rows(result), run_files.RESULT),
         grids.fitted(grids.confusion_rows(result), run_files.RESULT),
         grids.fitted(grids.parameter_rows(result), run_files.RESULT),
         diagnosis(result, run, plan),
