@@ -3,7 +3,7 @@
 from statistics import fmean
 
 from runner.analysis.noise import NEAR
-from runner.analysis.ranking import Ranking, Setting
+from runner.analysis.ranking import Ranking, Setting, Standing
 from runner.analysis.values import REPEAT_KEYS, describe, grouped
 from runner.analysis.verdict import Verdict
 from runner.errors import counted, listing
@@ -100,7 +100,9 @@ def _noise(best: Setting, ranking: Ranking) -> list[str]:
     if ranking.unsure:
         opening = f"Worse on average, though {repeats} repeats are too few to be sure:"
         lines += _listed(opening, _with_scores(ranking.unsure))
-    told_apart = ranking.within_noise == [] and not ranking.unsure
+    lucky = [s for s in ranking.settings if s.standing == Standing.TRAINED and s.cost < best.cost]
+    lines += _listed("Scored better, but not all their repeats have a score:", _with_scores(lucky))
+    told_apart = ranking.within_noise == [] and not ranking.unsure and not lucky
     if told_apart and any(setting.scores for setting in ranking.settings[1:]):
         lines.append("It leads the other settings by more than the noise of repeats.")
     return lines

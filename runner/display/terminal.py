@@ -122,7 +122,9 @@ def _extensions(folder: Path, verdict: Verdict) -> list[str]:
     longest = max(run.extended_to or 0 for run in extended)
     each = (f"{run.name} to {run.extended_to:,} epochs" for run in extended)
     fairness = f"Such a run ranks as it stood at epoch {extended[0].result.epochs:,}"
-    if any(verdict.ranks[run.name] is None for run in extended):
+    settings = (setting for ranking in verdict.rankings for setting in ranking.settings)
+    scored = {run.name for setting in settings for run in setting.finished}
+    if any(run.name not in scored for run in extended):
         fairness += ", or not at all if its history lacks the score"
     return [
         f"Trained on for longer than the rest: {listing(each, most=3)}.",

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from runner.analysis.ranking import Entry, Setting
-from runner.analysis.result import SPLIT_PREFIXES, Result
-from runner.analysis.values import EPOCHS, override_of, show
+from runner.analysis.result import SPLIT_PREFIXES
+from runner.analysis.values import show
 from runner.analysis.verdict import Verdict, judge
 from runner.analysis.wording import explain, why_apart
 from runner.errors import UserError, command
-from runner.store import events, files, history, run_files, tensorboard
-from runner.store.plan import Plan, PlannedRun, run_name
+from runner.store import budgets, events, files, history, run_files, tensorboard
+from runner.store.plan import Plan, run_name
 
 VERDICT = "verdict.json"
 
@@ -22,20 +22,23 @@ VERDICT = "verdict.json"
 def read_verdict(folder: Path, plan: Plan) -> Verdict:
     """Of the runs that have a result so far."""
     entries = []
-    launched = [run for run in plan.runs if not _was_extended(run, plan)]
+    launched = [run for run in plan.runs if not budgets.was_extended(run, plan)]
     for run in plan.runs:
         result = run_files.read_result(folder / run.name)
         if result is None:
             continue
+        extended_to = None
+        if budgets.was_extended(run, plan):
+            budget = budgets.budget(run, launched or plan.runs)
+            if result.epochs > budget:
+                extended_to, result = (
+                    result.epochs,
+                    budgets.as_of(budget, result, folder / run.name),
+                )
+        elif plan.sweep and budgets.is_behind(run, result):
+            result = replace(result, status="interrupted", diagnosis=None)
         # A large sweep's weights need not all be in memory at once.
         result = replace(result, weights=None, optimum=None, truth=None, confusion=None)
-        extended_to = None
-        if _was_extended(run, plan):
-            budget = _budget(run, launched or plan.runs)
-            if result.epochs > budget:
-                extended_to, result = result.epochs, _as_of(budget, result, folder / run.name)
-        elif plan.sweep and _is_behind(run, result):
-            result = replace(result, status="interrupted", diagnosis=None)
         entries.append(Entry(run.name, run.values, result, run.tree, extended_to))
     if not entries:
         raise UserError(f"{folder} has no results yet. Finish it: {command('resume', folder)}")
@@ -109,38 +112,6 @@ def write(folder: Path, verdict: Verdict) -> None:
         labels = {key: show(value) for key, value in setting.values.items()}
         means[run_name(number, len(settings), labels)] = _mean_curves(folder, setting)
     tensorboard.write_means(folder, means)
-
-
-def _was_extended(run: PlannedRun, plan: Plan) -> bool:
-    """Whether `resume` raised this run's epochs, but not the whole sweep's."""
-    own, launched = (override_of(EPOCHS, given) for given in (run.overrides, plan.arguments))
-    return EPOCHS not in run.values and own != launched
-
-
-def _budget(run: PlannedRun, others: list[PlannedRun]) -> int:
-    """The epochs of a run's peers. Another option, such as another model, may bring its own."""
-    options = [key for key, value in run.values.items() if isinstance(value, str)]
-    peers = [
-        other for other in others if all(other.values.get(k) == run.values[k] for k in options)
-    ]
-    return min(int(other.tree["train"]["epochs"]) for other in peers or others)
-
-
-def _is_behind(run: PlannedRun, result: Result) -> bool:
-    """Whether the result is from before an extension that has not reached this run yet."""
-    ran_its_course = result.status == "finished" and not result.stopped_by
-    return bool(ran_its_course and result.epochs < run.tree["train"]["epochs"])
-
-
-def _as_of(epoch: int, result: Result, folder: Path) -> Result:
-    """What a run had come to by an earlier epoch, as far as its history shows."""
-    rows = history.read(folder)
-    reached = int(rows["epoch"].searchsorted(epoch, "right"))
-    row, watched = reached - 1, rows.get(f"{result.ranking_split}_{result.rank_by}")
-    if result.best_epoch is not None and watched is not None:  # early stopping keeps the best
-        row = int(np.nan_to_num(result.sign() * watched[:reached], nan=np.inf).argmin())
-    metrics = {name: rows[name][row].item() for name in result.metrics if name in rows}
-    return replace(result, status="finished", epochs=epoch, metrics=metrics, diagnosis=None)
 
 
 def _cell(value: object) -> object:

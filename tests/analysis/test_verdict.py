@@ -147,6 +147,11 @@ def test_a_far_worse_setting_is_never_called_a_tie():
     assert line.startswith("Worse on average") and "4.033" in line
 
 
+def test_a_setting_that_won_only_the_repeats_that_it_survived_is_named():
+    said = " ".join(explain(repeated({1: [1, 1.1, 1.2], 2: [0.1, 0.1, None]})))
+    assert "have a score: optimizer.lr=2 (0.1)" in said and "leads" not in said
+
+
 def test_identical_repeats_are_called_that():
     ranking = repeated({1: [2.0] * 3, 2: [3.0] * 3})
     said = " ".join(explain(ranking))
