@@ -15,7 +15,8 @@ _MOST_NAMED = 5
 
 def gaps(columns: list[Column], rows: Rows | slice = slice(None)) -> dict[str, int]:
     """Counts of missing values, most first."""
-    counts = {column.name: int(np.isnan(column.values)[rows].sum()) for column in columns}
+    missing = ((column.name, np.isnan(column.values)) for column in columns)
+    counts = {name: int(flags[rows].sum()) for name, flags in missing if flags.any()}
     return {name: n for name, n in sorted(counts.items(), key=lambda pair: -pair[1]) if n}
 
 

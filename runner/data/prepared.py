@@ -73,7 +73,7 @@ def assemble(table: Table, config: Config, options: RowOptions | None) -> Data:
         schema = replace(schema, features=found)
     else:
         schema = replace(schema, features=features.as_they_are(table.features, train))
-        seen = _of_seen_categories(schema, table.features)[complete]
+        seen = _of_seen_categories(schema, table)[complete]
         splits = {name: rows[seen[rows]] for name, rows in splits.items() if seen[rows].any()}
     _check_width(schema, len(complete))
 
@@ -81,7 +81,7 @@ def assemble(table: Table, config: Config, options: RowOptions | None) -> Data:
     x = {name: _inputs(schema, table, positions) for name, positions in rows.items()}
     y = {name: pairing.y[positions] for name, positions in splits.items()}
     revealing = giveaways.find(table.features, train, train_y, classifies) if options else []
-    if options and not options.first_rules and len(schema.shape or ()) <= 1:
+    if options and not options.first_rules and schema.features and x["train"].dtype.kind == "f":
         _level_rounding(x["train"])
     if dataset.outliers:
         _add_outliers(y["train"], classifies, dataset)
@@ -125,9 +125,9 @@ def _complete_rows(columns: list[Column]) -> Rows:
     )
 
 
-def _of_seen_categories(schema: Schema, columns: list[Column]) -> np.ndarray:
-    seen = np.ones(len(columns[0].values) if columns else 0, bool)
-    for feature, column in zip(schema.features, columns, strict=True):
+def _of_seen_categories(schema: Schema, table: Table) -> np.ndarray:
+    seen = np.ones(len(table.target.values), bool)
+    for feature, column in zip(schema.features, table.features, strict=True):
         if feature.categories is not None:
             seen &= ~np.isnan(feature.codes(column))
     return seen
@@ -161,7 +161,7 @@ def _level_rounding(x: Array) -> None:
 def _check_width(schema: Schema, rows: int) -> None:
     if not schema.inputs:
         raise UserError("No column is left to learn from. Name some with dataset.features=[...].")
-    if schema.shape is not None:
+    if not schema.features:  # images and the like, whose size was checked as they were read
         return
     widest = max(schema.features, key=lambda feature: len(feature.inputs))
     fix = f"Use fewer dataset.features; '{widest.name}' alone makes {len(widest.inputs):,} columns."

@@ -1,6 +1,7 @@
 """Dates as days since 1970."""
 
 import itertools
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
@@ -23,7 +24,7 @@ def days(texts: Sequence[str], form: str) -> list[float]:
     for text in texts:
         try:
             moment = datetime.fromisoformat(text) if form == ISO else datetime.strptime(text, form)
-        except ValueError:
+        except (ValueError, re.error):  # the second is of a form that repeats a field
             break
         found.append(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / _SECONDS_A_DAY)
     return found

@@ -30,6 +30,10 @@ def to_arrow(data: Any) -> pa.Table:
 
 def to_numpy(data: Any) -> np.ndarray:
     """An array, a tensor or nested lists. No copy is made where none is needed."""
+    if hasattr(data, "toarray"):
+        raise UserError("The data is a sparse matrix. Give its .toarray().")
+    if np.ma.is_masked(data):
+        return np.atleast_1d(np.where(data.mask, np.nan, data.data))
     try:
         return np.atleast_1d(data.detach().cpu() if hasattr(data, "detach") else data)
     except (TypeError, ValueError) as error:

@@ -148,8 +148,9 @@ class Sheet:
             found = self.table[at].to_numpy() / np.timedelta64(1, "D")
             return Column(self.names[at], found, date_format=dates.ISO)
         texts, positions = self.distinct(at, among_numbers=True)
-        readings = {form: dates.days(texts, form)} if form else {}
-        if not form or len(readings[form]) < len(texts):
+        form = form or dates.ISO
+        readings = {form: dates.days(texts, form)}
+        if len(readings[form]) < len(texts):
             readings |= {other: dates.days(texts, other) for other in dates.FORMATS}
         best = max(readings, key=lambda each: len(readings[each]))
         if len(readings[best]) < len(texts):

@@ -8,6 +8,7 @@ import pytest
 from support import data_of, train
 
 import runner
+from runner.tables.arrays import tidied
 
 ALL_ROWS = "dataset.val=0", "dataset.test=0"
 MINE = """
@@ -60,6 +61,12 @@ def test_a_flat_array_has_columns_to_fill_and_pick(refused):
     assert "one y a row" in refused(*arrays(x, np.arange(19)))
     np.savez("d.npz", x=np.array([{}, {}]), y=[1, 2])
     assert "numpy.savez" in refused(*given)
+
+
+def test_a_masked_value_is_a_gap():
+    x = np.ma.masked_equal([1, 2, -999, 6], -999)
+    inputs, _ = tidied(x, [1, 2, 3, 4])
+    np.testing.assert_array_equal(inputs, [1, 2, np.nan, 6])
 
 
 def test_images_predict_from_arrays_and_npy_files_and_resume(cli, refused):
