@@ -57,6 +57,7 @@ class Stored:
         self.problems: list[str] = []
         self._histories: dict[str, history.History] = {}
         self._stages: dict[tuple[object, ...], Stage] = {}
+        self._linear: dict[tuple[object, ...], Stage] = {}
         self._surfaces: dict[tuple[object, ...], surface.Surface] = {}
         self._charts: dict[str, RunCharts] = {}
 
@@ -90,15 +91,33 @@ class Stored:
         return self._histories[name]
 
     def staged(self, name: str, result: Result) -> tuple[Stage, dict[int, Array]]:
-        """A run's data, and its outputs there by epoch."""
+        """A run's data, and its outputs there by epoch.
+
+        Loading them takes a millisecond. So once one run has shown that its weights give its
+        outputs, other runs with that data and loss have theirs worked out.
+        """
+        run, numbers = self.planned[name], self._detail(name).fit_numbers
+        data = repr(run.tree["dataset"]), run.fingerprint, repr(result.classes), numbers
+        recipe = data, repr(run.tree["model"]), result.loss
+        if recipe in self._linear and name not in self.in_full and result.status == "finished":
+            stage = self._linear[recipe]
+            epoch = result.epochs if result.best_epoch is None else result.best_epoch
+            return stage, {epoch: stage.linear_outputs(result)}
+
         scene, outputs = read_scene(self.folder / name)
-        numbers, dataset = self._detail(name).fit_numbers, self.planned[name].tree["dataset"]
-        key = scene.points.tobytes(), repr(dataset), repr(result.classes), numbers
+        key = data, scene.points.tobytes()
         if key not in self._stages:
             schema = SharedModel.read(self.folder / name).schema
             inputs = schema.inputs if scene.spans else []
             self._stages[key] = Stage(scene, inputs, schema.target, schema.classes, numbers)
-        return self._stages[key], outputs
+        stage = self._stages[key]
+        if (
+            outputs
+            and result.status == "finished"
+            and stage.is_linear(result, outputs[max(outputs)])
+        ):
+            self._linear[recipe] = stage
+        return stage, outputs
 
     def path(self, name: str, result: Result, stage: Stage) -> tuple[surface.Surface, Array] | None:
         """None unless the model has two parameters, and its loss needs none of the user's code."""
@@ -144,7 +163,8 @@ class Stored:
             if found is None:
                 return []
             ground, path = found
-            made.link = surface.link(stage, outputs[last])
+            if diverged or stage.is_linear(result, outputs[last]):
+                made.link = "sigmoid" if stage.classes else "identity"
             return [ground.of_run(path, diverged)]
 
         made.path = self.attempt("The path", path_chart)

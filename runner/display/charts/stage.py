@@ -3,15 +3,18 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
+from runner.analysis.result import Result
 from runner.analysis.scene import Scene
 from runner.display.charts import colours
 from runner.display.charts.curves import SPLIT_NAMES
 from runner.display.charts.marks import Axis, Dots
 from runner.tables.table import Array
+
+_ROUNDING = 1e-4  # what float32 may have lost, as a share of the largest output
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,12 +56,30 @@ class Stage:
             found.append(dots)
         return found
 
+    def linear_outputs(self, result: Result) -> Array:
+        """Weights times inputs plus bias, on the grid."""
+        assert result.weights is not None
+        weights = np.array(list(result.weights.values()), float)
+        inputs = self.grid.reshape(len(self.inputs), -1)
+        return (inputs.T @ weights + np.array(result.bias, float)).T
+
+    def is_linear(self, result: Result, outputs: Array) -> bool:
+        """Whether `linear_outputs` gives the run's outputs, with no link function in between."""
+        if result.weights is None or not self.inputs:
+            return False
+        error = abs(self.linear_outputs(result) - outputs).max()
+        return bool(error <= _ROUNDING * abs(outputs).max())
+
     @cached_property
     def row_step(self) -> int:
         return math.ceil(self.scene.points.shape[1] / self.most_numbers)
 
     def grid_places(self, layers: int = 1) -> np.ndarray:
         """Which places to keep along each input, if `layers` values are drawn at each."""
-        steps, inputs = self.grid.shape[-1], len(self.inputs)
-        affordable = int((self.most_numbers / layers) ** (1 / inputs))
-        return np.linspace(0, steps - 1, min(steps, max(2, affordable))).round().astype(int)
+        affordable = int((self.most_numbers / layers) ** (1 / len(self.inputs)))
+        return _spread(self.grid.shape[-1], max(2, affordable))
+
+
+@cache
+def _spread(steps: int, most: int) -> np.ndarray:
+    return np.linspace(0, steps - 1, min(steps, most)).round().astype(int)

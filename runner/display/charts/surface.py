@@ -31,15 +31,6 @@ def path_of(rows: History, result: Result, stage: Stage) -> Array | None:
     return np.stack([rows[weight], rows["bias"]]) if weight in rows and "bias" in rows else None
 
 
-def link(stage: Stage, outputs: Array) -> str | None:
-    """What turns weight * input + bias into the line of the fit, if the page can work that out."""
-    if stage.classes:
-        return "sigmoid"
-    straight = np.linspace(outputs[0], outputs[-1], len(outputs))
-    is_straight = np.allclose(outputs, straight, atol=1e-4 * abs(outputs).max())
-    return "identity" if is_straight else None
-
-
 class Surface:
     """One loss on one stage. Its window is centred on the way that the first run had to go."""
 

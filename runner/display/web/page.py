@@ -106,6 +106,7 @@ def _section(sweep: SweepCharts, title: str, packer: Packer) -> dict[str, Any]:
     return {
         "title": title,
         "command": command(*words) if plan.can_repeat(words) else "",
+        "recipe": "" if result.error else recipe(run.config, result),
         "facts": _facts(stored, result),
         "overall": overall,
         "notices": notices,
@@ -213,7 +214,6 @@ def _run(stored: Stored, run: Entry, has_room: bool) -> dict[str, Any]:
     return {
         "name": name,
         "values": describe(run.values),
-        "recipe": "" if result.error else recipe(stored.planned[name].config, result),
         "status": result.status,
         "lines": lines,
         "tables": tables.of_run(result, most_rows) if has_room else [],

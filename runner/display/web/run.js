@@ -50,7 +50,7 @@ class RunPanel {
     this.epochs = run.charts.loss[0]?.marks[0]?.x ?? [];
     find(".about").className = `card about ${run.status}`;
     find("h2").textContent = run.values || run.name;
-    find(".recipe").textContent = run.name === "." ? run.recipe : `${run.name} · ${run.recipe}`;
+    find(".name").textContent = `In the folder ${run.name}`;
     find(".diagnosis").replaceChildren(...run.lines.map(paragraph));
     find(".tables").replaceChildren(...run.tables.map(tableCard));
     find(".epoch").hidden = !(this.path || Object.keys(run.charts.frames).length);
