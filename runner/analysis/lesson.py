@@ -1,5 +1,6 @@
 """A study's lesson: what its `lesson` section claims, held against its own results."""
 
+import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from runner.analysis.ranking import Setting
 from runner.analysis.values import describe, show
 from runner.analysis.verdict import Verdict
+from runner.analysis.wording import WIDTH
 from runner.errors import UserError, listing
 
 PICTURES = ("paths", "fits", "losses", "curves")
@@ -47,7 +49,8 @@ class Lesson:
 
     @property
     def lines(self) -> list[str]:
-        return ["Lesson:", *(f"  {line}" for line in self.evidence), self.conclusion]
+        evidence = [f"  {line}" for line in self.evidence]
+        return ["Lesson:", *evidence, *textwrap.wrap(self.conclusion, WIDTH)]
 
 
 def teach(section: Mapping[str, Any] | None, verdict: Verdict) -> Lesson | None:
@@ -64,13 +67,13 @@ def teach(section: Mapping[str, Any] | None, verdict: Verdict) -> Lesson | None:
 
     evidence = [_quote(name, setting, list(claim.best_at)) for name, setting in settings.items()]
     upsets = [
-        f"{name} has the best {score}"
+        f"the best {score} from {name}"
         for score, name in claim.best_at.items()
         if not _wins(str(name), score, settings)
     ]
     conclusion = claim.moral
     if upsets:
-        conclusion = f"These runs do not show what the study expects: that {listing(upsets)}."
+        conclusion = f"These runs do not show what the study expects: {listing(upsets)}."
     return Lesson(evidence, conclusion, settings, claim.pictures)
 
 

@@ -31,23 +31,21 @@ class SweepCharts:
         """For each ranking, its scores and then its curves."""
         if not self.stored.plan.sweep:
             return []
-        return [
-            self.stored.attempt("The scores", overview.charts)
-            + self.stored.attempt("The curves", partial(self._all_curves, overview))
-            for overview in self._overviews
-        ]
+        found = []
+        for ranking, overview in zip(self.stored.verdict.rankings, self._overviews, strict=False):
+            charts = self.stored.attempt("The scores", overview.charts)
+            charts += self.stored.attempt("The curves", partial(self._all_curves, overview))
+            if ranking.label:
+                charts = [replace(c, title=f"{describe(ranking.label)}: {c.title}") for c in charts]
+            found.append(charts)
+        return found
 
     @property
     def for_png(self) -> list[Chart]:
         """All that fit, less a heat map that repeats a chart of lines."""
         first, *others = self.overviews
         if others:
-            pairs = zip(self.stored.verdict.rankings, self.overviews, strict=False)
-            return [
-                replace(chart, title=f"With {describe(ranking.label)}") if ranking.label else chart
-                for ranking, charts in list(pairs)[:_RANKINGS_IN_A_PNG]
-                for chart in _ends(charts)
-            ]
+            return [c for each in self.overviews[:_RANKINGS_IN_A_PNG] for c in _ends(each)]
         if self._overviews[0].is_grid and len(self._overviews[0].keys) == 2:
             return _ends(first)
         return [*first[:-1][:_PANELS_IN_A_PNG], first[-1]]

@@ -95,6 +95,14 @@ def bottom(axis: Axis) -> float:
     return value_at(axis, _EDGE)
 
 
+def drawable(axis: Axis, values: Array) -> Array:
+    """On a log scale, 0 lies at the least value shown. What is not finite lies far above."""
+    if not axis.log:
+        return values
+    least = values[values > 0].min(initial=axis.high)
+    return np.fmin(np.maximum(values, least), _LARGEST)
+
+
 def within(axis: Axis, dots: Dots) -> list[Dots]:
     """The dots, with a triangle at the edge of the y axis in place of each that lies beyond."""
     above, below = ~(dots.y <= axis.high), dots.y < axis.low

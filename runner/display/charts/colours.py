@@ -17,7 +17,7 @@ CLASSES = (
     *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9"),
     *("#d55e00", "#b5a900", "#555555", "#882255", "#332288"),
 )
-SERIES = ("#6a3d9a", "#0099a8", "#ee7733", "#88a22a", "#cc3377", "#3366cc")
+SERIES = ("#6a3d9a", "#0099a8", "#d99a00", "#cc3377", "#3366cc", "#6b8e23")
 
 # Viridis, short of its palest yellow, which vanishes on white.
 RAMP = ("#440154", "#46307e", "#375a8c", "#287c8e", "#1f9e89", "#44bf70", "#9bd93c", "#dde318")

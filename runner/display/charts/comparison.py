@@ -19,7 +19,7 @@ def curves(title: str, score: str, runs: Curves) -> Chart:
     y = axes.fitted(score, every, ceiling)
     marks: list[Mark] = []
     for label, (colour, epochs, values) in runs.items():
-        marks.append(Line(epochs, values, colour, label, 2.5))
+        marks.append(Line(epochs, axes.drawable(y, values), colour, label, 2.5))
         if not values[-1] <= y.high:
             height = np.array([axes.top(y)])
             marks.append(Dots(epochs[-1:], height, colour, "diverged", "triangle-up", 11))

@@ -45,11 +45,13 @@ def gap(rows: History, result: Result) -> Chart | None:
     if final is None or "gap" not in rows or result.status == "diverged":
         return None
     epochs = rows["epoch"]
-    line = Line(epochs, rows["gap"], colours.SPLITS["train"], dotted=len(epochs) <= _FEW_ROWS)
+    y = axes.fitted("training loss above its minimum", rows["gap"])
+    gaps = axes.drawable(y, rows["gap"])
+    line = Line(epochs, gaps, colours.SPLITS["train"], dotted=len(epochs) <= _FEW_ROWS)
     return Chart(
         f"Gap to the optimum: {final:.3g}",
         axes.epochs(epochs[-1]),
-        axes.fitted("training loss above its minimum", rows["gap"]),
+        y,
         [line],
         caption="What is left to gain. It shows progress that the loss curve hides.",
     )

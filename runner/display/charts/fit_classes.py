@@ -79,7 +79,7 @@ def _rows_by_class(stage: Stage) -> list[Mark]:
         x, y = inputs[:, (actual == number) & ~held_out]
         marks.append(Dots(x, y, colour, label, size=stage.dot_size + 1, opacity=0.9))
         x, y = inputs[:, (actual == number) & held_out]
-        marks.append(Dots(x, y, colour, shape="x", size=stage.dot_size - 1, opacity=0.6))
+        marks.append(Dots(x, y, colour, shape="x", size=stage.dot_size - 1, opacity=0.45))
     if held_out.any():
         marks.append(Dots(np.empty(0), np.empty(0), colours.GREY, "held-out rows", "x"))
     return marks

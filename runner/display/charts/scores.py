@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from runner.analysis.ranking import Entry, Ranking, Setting
-from runner.analysis.values import RATE, describe, grouped
+from runner.analysis.values import RATE, grouped, show
 from runner.display.charts import axes, colours
 from runner.display.charts.marks import Axis, Cells, Chart, ColourBar, Dots, Line, Mark
 from runner.store.history import History
@@ -111,6 +111,10 @@ class Overview:
             caption="Each line is a run. Click one to choose it.",
         )
 
+    def _label(self, place: int, keys: list[str]) -> str:
+        values = self.values[place]
+        return " ".join(f"{key.rpartition('.')[2]}={show(values.get(key))}" for key in keys)
+
     def _column(self, key: str) -> list[Any]:
         return [values.get(key) for values in self.values]
 
@@ -128,7 +132,7 @@ class Overview:
             return {}
 
         def label(place: int) -> str:
-            return describe({key: self.values[place].get(key) for key in self.keys[1:]})
+            return self._label(place, self.keys[1:])
 
         lines = grouped(range(len(self.settings)), label)
         if len(lines) > len(colours.SERIES):
@@ -145,7 +149,7 @@ class Overview:
             return {}
         (key,) = self.keys
         order = self._places(key).argsort().tolist()
-        return {describe({key: self.values[place].get(key)}): [place] for place in order}
+        return {self._label(place, [key]): [place] for place in order}
 
     @cached_property
     def _bar(self) -> ColourBar | None:
@@ -155,10 +159,11 @@ class Overview:
             return ColourBar(self._along(self.keys[0])[0], colours.RAMP)
         return self._score_bar
 
-    @property
+    @cached_property
     def _score_bar(self) -> ColourBar:
         """The best scores are the brightest."""
-        return ColourBar(self._score_axis, colours.RAMP[:: 1 if self.higher_wins else -1])
+        axis = self._axis_of(self.scores[np.isfinite(self.scores)])
+        return ColourBar(axis, colours.RAMP if self.higher_wins else colours.RAMP[::-1])
 
     @cached_property
     def shades(self) -> list[str]:
@@ -186,7 +191,9 @@ class Overview:
     def _score_axis(self) -> Axis:
         every = np.array([score for setting in self.settings for score in setting.scores])
         cut_at = [setting.last_score for setting in self.settings if setting.pruned]
-        every = np.append(every, [score for score in cut_at if score is not None])
+        return self._axis_of(np.append(every, [score for score in cut_at if score is not None]))
+
+    def _axis_of(self, every: Array) -> Axis:
         if self.higher_wins or not len(every):
             return axes.linear(self.metric, every)
         usual = np.quantile(abs(every), 0.75, method="higher")
@@ -272,7 +279,7 @@ class Overview:
         x, y = (axes.categories(key_title(key), self.tried[key]) for key in self.keys)
         columns, rows = (self._places(key) for key in self.keys)
         shades, runs = np.full((2, rows.max() + 1, columns.max() + 1), np.nan)
-        shades[rows, columns] = axes.fraction(self._score_axis, self.scores).clip(0, 1)
+        shades[rows, columns] = axes.fraction(self._score_bar.axis, self.scores).clip(0, 1)
         runs[rows, columns] = self.runs
         lost = [place for place, setting in enumerate(self.settings) if not setting.scores]
         marks = [Cells(shades, runs), *self._unscored(lost, columns, rows)]

@@ -69,15 +69,15 @@ function axisLayout(axis, mostNames) {
     automargin: true, exponentformat: "e", minexponent: 5, nticks: 7, ticks: "", tickangle: 0,
   };
   if (axis.names) return { ...layout, ...namedTicks(axis, mostNames) };
-  if (axis.log) return { ...layout, ...logTicks(axis) };
+  if (axis.log) return { ...layout, ...logTicks(axis, mostNames) };
   return axis.whole && axis.high - axis.low < 7 ? { ...layout, dtick: 1 } : layout;
 }
 
-function logTicks(axis) {
+function logTicks(axis, most) {
   const [low, high] = [Math.floor(Math.log10(axis.low)), Math.ceil(Math.log10(axis.high))];
-  const multiples = axis.high < 300 * axis.low ? [1, 2, 5] : [1];
+  const multiples = 3 * Math.log10(axis.high / axis.low) < Math.min(most, 8) ? [1, 2, 5] : [1];
   const ticks = [];
-  for (let power = low; power <= high; power += Math.ceil((high - low) / 7)) {
+  for (let power = low; power <= high; power += Math.ceil((high - low) / Math.min(most + 1, 8))) {
     ticks.push(...multiples.map(multiple => multiple * 10 ** power));
   }
   const tickvals = ticks.filter(tick => axis.low <= tick && tick <= axis.high);
@@ -86,7 +86,7 @@ function logTicks(axis) {
 
 function colourBar({ axis, colours }) {
   const onScale = value => (axis.log ? Math.log10(value) : value);
-  const ticks = axis.names ? namedTicks(axis, 10) : axis.log ? logTicks(axis) : {};
+  const ticks = axis.names ? namedTicks(axis, 10) : axis.log ? logTicks(axis, 8) : {};
   if (axis.log) ticks.tickvals = ticks.tickvals.map(onScale);
   const title = { text: clipped(axis.title, 36), side: "right" };
   const [cmin, cmax] = [onScale(axis.low), onScale(axis.high)];
@@ -167,12 +167,12 @@ function layoutOf(chart, width) {
     dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // a finger scrolls the page
   };
   if (!chart.x) return { ...layout, xaxis: { visible: false }, yaxis: { visible: false } };
-  const longest = Math.max(1, ...Object.values(chart.x.names ?? {}).map(name => Math.min(18, name.length)));
+  const longest = Math.max(1, ...Object.values(chart.x.names ?? ["0.001"]).map(name => Math.min(18, name.length)));
   const xaxis = axisLayout(chart.x, Math.max(2, Math.floor((width - 140) / (7 * longest + 12))));
   const yaxis = axisLayout(chart.y, 16);
   if (!chart.z) return { ...layout, xaxis, yaxis };
-  const camera = { eye: { x: 1.1, y: -1.6, z: 0.5 }, center: { z: -0.2 } };
-  const scene = { xaxis, yaxis, zaxis: axisLayout(chart.z), camera, aspectmode: "cube", dragmode: "turntable" };
+  const camera = { eye: { x: 1.25, y: -1.75, z: 0.55 }, center: { z: -0.2 } };
+  const scene = { xaxis, yaxis, zaxis: axisLayout(chart.z, 8), camera, aspectmode: "cube", dragmode: "turntable" };
   return { ...layout, scene, uirevision: "kept", margin: { l: 0, r: 0, t: 0, b: 0 } };
 }
 

@@ -61,13 +61,15 @@ class Folder {
     }, this.pending ? 80 : 0);
   };
 
-  // With the chosen run's curve drawn over the others, or a ring round its point.
+  // With the chosen run's curve lit up, or a ring round its point.
   highlighted(chart, content) {
     const colour = this.settings.chosen;
     if (chart.marks.some(mark => mark.kind === "Line" && mark.runs)) {
       const curves = content.charts.loss[0]?.marks ?? [];
       const curve = curves.find(mark => mark.label === "validation") ?? curves[0];
-      return curve ? withMarks(chart, line(curve.x, curve.y, colour, { label: "chosen run" })) : chart;
+      if (!curve) return chart;
+      const halo = line(curve.x, curve.y, colour, { width: 9, opacity: 0.25 });
+      return withMarks(chart, halo, line(curve.x, curve.y, colour, { width: 1, label: "chosen run" }));
     }
     const point = pointOf(chart, this.run) ?? pointOf(chart, Number(this.rowOf.get(this.run).dataset.run));
     if (!point) return chart;
