@@ -118,7 +118,9 @@ def test_each_dataset_has_its_own_winner_and_repeats_are_grouped(visit, cli):
     page = visit(page_of(cli, sweep.folder))
     assert column(page, 1) == ["1", "2", "1", "2"] and page.locator("tr.winner").count() == 2
     said = page.locator(".verdict p").all_text_contents()
-    assert len(said) > 3 and all(line.strip() in str(sweep) for line in said)
+    assert len(said) > 3 and all(
+        " ".join(line.split()) in " ".join(str(sweep).split()) for line in said
+    )
     assert page.locator("pre").text_content() == str(sweep)
 
 

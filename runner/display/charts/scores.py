@@ -196,7 +196,7 @@ class Overview:
     def _axis_of(self, every: Array) -> Axis:
         if self.higher_wins or not len(every):
             return axes.linear(self.metric, every)
-        usual = np.quantile(abs(every), 0.75, method="higher")
+        usual = float(np.quantile(abs(every), 0.75, method="higher"))
         ceiling = min(_OUTLYING * usual or math.inf, self._rivals_ceiling)
         return axes.fitted(self.metric, every, ceiling)
 

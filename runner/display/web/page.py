@@ -1,5 +1,6 @@
 """Fills the page's template. Jinja escapes all text, and page.js never reads any as HTML."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -159,7 +160,8 @@ def _group(sweep: SweepCharts, number: int, packer: Packer) -> Group:
 
 def _conclusion(stored: Stored, ranking: Ranking) -> list[str]:
     if stored.plan.sweep:
-        return terminal.conclusion(stored.folder, stored.plan, ranking)
+        lines = terminal.conclusion(stored.folder, stored.plan, ranking)
+        return re.sub(r",\n +", ", ", "\n".join(lines)).split("\n")  # the page wraps its own lists
     name = stored.plan.runs[0].name
     return _diagnosis(stored, name, stored.result(name))
 
