@@ -15,6 +15,7 @@ from typing import Any
 
 import yaml
 from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -52,9 +53,9 @@ class Job:
         internals.record_overrides(settings, overrides)
         settings.runtime.output_dir = _literal(self.output_dir)
         if self.number is None:
-            settings.mode, settings.run.dir = "RUN", _literal(self.folder)
+            settings.mode, settings.run.dir = RunMode.RUN, _literal(self.folder)
             return
-        settings.mode, settings.sweep.dir = "MULTIRUN", _literal(self.folder)
+        settings.mode, settings.sweep.dir = RunMode.MULTIRUN, _literal(self.folder)
         settings.job.num, settings.job.id = self.number, str(self.number)
         if self.name is not None:
             settings.sweep.subdir = _literal(self.name)
