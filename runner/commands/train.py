@@ -1,10 +1,12 @@
 """The default command: trains a run or a sweep, or answers one of Hydra's flags."""
 
 import argparse
+import io
 import os
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from typing import TYPE_CHECKING
 
 from runner.commands import console
@@ -69,6 +71,8 @@ def _inspect(
     composer: "Composer", parser: argparse.ArgumentParser, args: argparse.Namespace
 ) -> None:
     """Hydra's own flags that print something instead of training."""
+    from runner.execution.hydra_job import logging_restored
+
     hydra, name = composer.session.hydra, composer.name
     sys.argv[0] = SCRIPT  # shells complete a command's name, which `python -m runner` is not
     if args.shell_completion:
@@ -78,10 +82,12 @@ def _inspect(
         return
     chosen = [axis.choices[0] for axis in composer.parse(args.overrides)]
     args.overrides = [override.text for override in chosen]
-    with composer.explaining(chosen):
+    # Hydra prints through `logging`, which would answer a closed pipe with tracebacks.
+    with composer.explaining(chosen), logging_restored(), redirect_stdout(io.StringIO()) as shown:
         if args.hydra_help:
             hydra.hydra_help(name, parser, args)
         elif args.cfg:
             hydra.show_cfg(name, args.overrides, args.cfg, args.package, args.resolve)
         else:
             hydra.show_info(args.info, name, args.overrides)
+    print(shown.getvalue(), end="", flush=True)
