@@ -10,6 +10,9 @@ defaults:
   - experiment: null
 
 seed: 0  # start values and shuffling
+rank_by: loss  # what ranks and stops runs: loss, a metric such as accuracy, or MODULE.FUNCTION
+metrics: []    # your own functions of (output, target), beside the built-in metrics
+lesson: null   # what a study teaches
 
 dataset:
   seed: 0             # generated data and splits
@@ -34,6 +37,7 @@ train:
 
 sweep:
   samples: null  # draw this many quasi-random settings instead of the whole grid
+  prune: false   # drop the worse settings along the way
 
 plot:
   animate: false  # write fit.gif

@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
@@ -16,6 +16,7 @@ class Rule:
     expects: str
     accepts: Callable[[Any], bool]
     convert: Callable[[Any], Any] = lambda value: value
+    section: Any = None  # the dataclass of a key that holds further keys
 
 
 def _number(value: Any) -> bool:
@@ -48,6 +49,9 @@ Positive = Annotated[float, Rule("a number above 0", lambda v: _number(v) and v 
 Size = Annotated[float, Rule("a number of 0 or more", lambda v: _number(v) and v >= 0, float)]
 Fraction = Annotated[
     float, Rule("a number from 0 to below 1", lambda v: _number(v) and 0 <= v < 1, float)
+]
+Share = Annotated[
+    float, Rule("a number between 0 and 1", lambda v: _number(v) and 0 < v < 1, float)
 ]
 Whole = Annotated[int, Rule("a whole number of 0 or more", lambda v: _whole(v, 0), int)]
 Count = Annotated[int, Rule("a whole number of 1 or more", lambda v: _whole(v, 1), int)]
@@ -85,6 +89,8 @@ def checked(taker: Callable[..., Any], values: Mapping[str, Any], prefix: str) -
             expects = " or ".join(rule.expects for rule in rules[key])
             shown = "null" if value is None else value
             raise UserError(f"{prefix}{key}={shown} is not valid. Use {expects}.")
+        if rule.section:
+            value = rule.section(**checked(rule.section, value, f"{prefix}{key}."))
         arguments[key] = rule.convert(value)
     if missing := sorted(required - arguments.keys()):
         raise UserError(f"{prefix}{missing[0]} is missing. Add +{prefix}{missing[0]}=VALUE.")
@@ -112,6 +118,8 @@ def _rules(hint: Any) -> list[Rule]:
         return [rule for argument in arguments for rule in _rules(argument)]
     if origin is Literal:
         return [Rule(" or ".join(arguments), lambda value: value in arguments)]
+    if is_dataclass(hint):
+        return [Rule("a section of keys", lambda value: isinstance(value, Mapping), section=hint)]
     if hint is NoneType:
         return [Rule("null", lambda value: value is None)]
     if hint is bool:

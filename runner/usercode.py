@@ -1,13 +1,23 @@
-"""Finds the class or function that a `_target_` key names."""
+"""Finds the code that a `_target_` key names, and gives it the randomness of its run."""
 
 import importlib
 import inspect
+import pkgutil
+import random
 import sys
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from runner.errors import UserError, suggest
+
+Draws = dict[str, Any]  # the states of the global random generators, as plain values and tensors
+Value = TypeVar("Value")
+
+# The generators belong to the whole process, so one thread uses them at a time.
+_GENERATORS = threading.RLock()
 
 
 def search_in(directory: Path) -> None:
@@ -18,28 +28,55 @@ def search_in(directory: Path) -> None:
 
 
 def locate(group: str, target: str) -> Callable[..., Any]:
-    key = f"{group}._target_={target}"
-    module_name, _, name = target.rpartition(".")
-    if not module_name or module_name.startswith("."):
+    key = f"{group}: {target}" if group == "metrics" else f"{group}._target_={target}"
+    if not all(part.isidentifier() for part in target.split(".")) or "." not in target:
         raise UserError(f"{key} must name a module and something in it, as in mymodule.Name.")
     try:
-        module = importlib.import_module(module_name)
+        found = _resolved(target)
     except ModuleNotFoundError as error:
-        if f"{module_name}.".startswith(f"{error.name}."):
+        if target.startswith(f"{error.name}."):
             fix = f"Put {error.name}.py in the working directory, or install it."
             raise UserError(f"{key}: there is no module named '{error.name}'. {fix}") from error
-        cause = f"{module_name} imports '{error.name}', which is not installed"
+        cause = f"its module imports '{error.name}', which is not installed"
         raise UserError(f"{key}: {cause}. Install it, or remove the import.") from error
     except (ImportError, SyntaxError) as error:
-        raise UserError(f"{key}: {module_name} does not import: {error}") from error
-    found = getattr(module, name, None)
-    if found is None and module_name == "__main__":
-        fix = "Call runner from the script or notebook that defines it, or move it to a module."
-        raise UserError(f"{key} is not defined here. {fix}")
+        raise UserError(f"{key}: its module does not import: {error}") from error
+    except AttributeError as error:
+        if target.startswith("__main__."):
+            fix = "Call runner from the script or notebook that defines it, or move it to a module."
+            raise UserError(f"{key} is not defined here. {fix}") from error
+        public = (name for name in dir(error.obj) if not name.startswith("_"))
+        raise UserError(f"{key}: {error}. {suggest(error.name or '', public)}") from error
     if not callable(found):
-        public = (n for n, value in vars(module).items() if callable(value) and n[0] != "_")
-        raise UserError(f"{key}: {module_name} has no {name}. {suggest(name, public)}")
-    return found
+        raise UserError(f"{key} is neither a class nor a function. Name one.")
+    located: Callable[..., Any] = found
+    return located
+
+
+def _resolved(target: str) -> Any:
+    try:
+        return pkgutil.resolve_name(target)
+    except AttributeError as error:
+        if hasattr(error.obj, "__path__") and f"{error.name}." in target:
+            # A package's module is missing or broken, and importing it says which.
+            importlib.import_module(f"{getattr(error.obj, '__name__', '')}.{error.name}")
+        raise
+
+
+def parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters
+    except ValueError:  # functions written in C have no signature
+        return {}
+
+
+def can_call(function: Callable[..., Any], options: Mapping[str, Any]) -> bool:
+    """Whether `options` are all that it needs."""
+    try:
+        inspect.signature(function).bind(**options)
+    except (TypeError, ValueError):
+        return False
+    return not any(p.kind is p.VAR_POSITIONAL for p in parameters(function).values())
 
 
 def check_call(
@@ -49,9 +86,93 @@ def check_call(
     try:
         inspect.signature(function).bind(*[None] * positional, **options)
     except TypeError as error:
+        name = getattr(function, "__name__", type(function).__name__)
         raise UserError(
-            f"{group}._target_: {function.__name__}: {error}. "
-            f"Its arguments are set with +{group}.NAME=VALUE."
+            f"{group}._target_: {name}: {error}. Its arguments are set with +{group}.NAME=VALUE."
         ) from error
     except ValueError:
         pass  # functions written in C have no signature to check
+
+
+def draws() -> Draws:
+    """Where Python's, NumPy's and torch's global generators stand."""
+    import numpy as np
+    import torch
+
+    _, key, *position = np.random.get_state()
+    on_gpu = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+    return {
+        "python": random.getstate(),
+        "numpy": (torch.from_numpy(np.array(key, np.int64)), *position),
+        "torch": torch.get_rng_state(),
+        "cuda": on_gpu,
+    }
+
+
+def set_draws(states: Draws) -> None:
+    import numpy as np
+    import torch
+
+    key, position, has_gauss, gauss = states["numpy"]
+    random.setstate(states["python"])
+    np.random.set_state(("MT19937", key.numpy(), position, has_gauss, gauss))
+    torch.set_rng_state(states["torch"])
+    if torch.cuda.is_initialized():
+        torch.cuda.set_rng_state_all(states["cuda"][: torch.cuda.device_count()])
+
+
+def has_drawn_since(before: Draws) -> bool:
+    import torch
+
+    def plain(states: Draws) -> list[Any]:
+        tensors = [states["torch"], states["numpy"][0], *states["cuda"]]
+        return [states["python"], states["numpy"][1:], *map(torch.Tensor.tolist, tensors)]
+
+    return plain(draws()) != plain(before)
+
+
+@contextmanager
+def borrowed_generators() -> Iterator[None]:
+    """Afterwards, the global generators are as they were."""
+    with _GENERATORS:
+        before = draws()
+        try:
+            yield
+        finally:
+            set_draws(before)
+
+
+@contextmanager
+def drawing_from(states: Draws) -> Iterator[None]:
+    with borrowed_generators():
+        set_draws(states)
+        yield
+
+
+def reseed(seed: int) -> None:
+    import numpy as np
+    import torch
+
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed_all(seed)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    with borrowed_generators():
+        reseed(seed)
+        yield
+
+
+def with_same_draws(function: Callable[..., Value], calls: Iterable[Any]) -> list[Value]:
+    """`function` of each tuple of arguments. Every call draws the same random numbers."""
+    first, *rest = calls
+    start = draws() if rest else {}
+    values = [function(*first)]
+    for arguments in rest:
+        set_draws(start)
+        values.append(function(*arguments))
+    return values

@@ -5,3 +5,4 @@ momentum: 0.9  # beta1
 beta2: 0.999
 eps: 1e-8
 weight_decay: 0
+clip: null  # the largest gradient norm

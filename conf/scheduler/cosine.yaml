@@ -1,2 +1,3 @@
 # Lower the rate to zero along half a cosine, over all the epochs.
 name: cosine
+warmup: 0  # epochs of linear rise before the schedule starts

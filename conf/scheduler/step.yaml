@@ -2,3 +2,4 @@
 name: step
 step_size: 50
 gamma: 0.5
+warmup: 0  # epochs of linear rise before the schedule starts

@@ -7,7 +7,6 @@ import numpy as np
 from runner import limits
 from runner.analysis.diagnosis import Evidence
 from runner.analysis.landscape import Spectrum
-from runner.training.losses import L1
 from runner.training.state import Stop
 
 _LEAST_STEPS = 1000
@@ -26,7 +25,7 @@ def advise(diagnosis: str, e: Evidence) -> list[str]:
     overrides, spectrum = e.rescaling or ([], e.spectra.trained if e.spectra else None)
     rate: float | str
     steps = train.epochs * e.steps_per_epoch
-    if e.max_stable_lr and e.loss.squared and spectrum:
+    if e.max_stable_lr and e.loss.quadratic and spectrum:
         rate, epochs = _from_curvature(e, spectrum)
     elif diagnosis == "diverged" or (steps >= _MANY_STEPS and config.optimizer.lr != "auto"):
         rate, epochs = "auto", train.epochs
@@ -39,14 +38,9 @@ def advise(diagnosis: str, e: Evidence) -> list[str]:
         overrides = [*overrides, f"train.epochs={epochs}"]
 
     # Noisy gradients, and steps that do not shrink with the gradient, need a falling rate.
-    restless = e.steps_per_epoch > 1 or isinstance(e.loss, L1) or config.optimizer.rule != "sgd"
-    if config.scheduler.name == "constant" and (
-        restless or (diagnosis == "oscillating" and rate == "auto")
-    ):
-        overrides = [*overrides, "scheduler=cosine"]
-    elif config.scheduler.name == "step":
-        drops = math.log(1e-3) / math.log(max(config.scheduler.gamma, 1e-3))
-        overrides = [*overrides, f"scheduler.step_size={math.ceil(epochs / drops)}"]
+    restless = e.steps_per_epoch > 1 or e.loss.straight_slopes or not e.optimizer.settles
+    if config.scheduler.varies or restless or (diagnosis == "oscillating" and rate == "auto"):
+        overrides = [*overrides, *config.scheduler.falling_over(epochs)]
     if e.stop == Stop.PATIENCE and "val_loss" not in e.history:
         overrides = [*overrides, "train.patience=null"]
     return overrides
@@ -54,29 +48,17 @@ def advise(diagnosis: str, e: Evidence) -> list[str]:
 
 def _from_curvature(e: Evidence, spectrum: Spectrum) -> tuple[float, int]:
     """A rate well inside the stable range, and enough epochs at it for the slowest direction."""
-    optimizer = e.config.optimizer
-    limit = spectrum.stable_rate(e.loss, optimizer.weight_decay, e.momentum, optimizer.nesterov)
+    optimizer = e.optimizer
+    limit = optimizer.stable_rate(e.loss.gain * spectrum.most)
     assert limit is not None
     rate = float(f"{limit * (0.5 if spectrum.condition < 10 else 0.75):.2g}")
     shrink = max(
-        _contraction(
-            rate * (e.loss.gain * value + optimizer.weight_decay), e.momentum, optimizer.nesterov
-        )
+        optimizer.contraction(rate * (e.loss.gain * value + (optimizer.penalty or 0))) or 0
         for value in (spectrum.least, spectrum.most)
     )
     needed = 10 / -math.log(min(max(shrink, 0.1), 1 - 1e-12))  # errors shrink by e ** 10
     most = _MOST_GROWTH * max(e.config.train.epochs, 100)
     return rate, _rounded_up(min(needed, most))
-
-
-def _contraction(step: float, momentum: float, nesterov: bool) -> float:
-    """The factor by which an error shrinks each step, where rate times curvature is `step`."""
-    if nesterov:
-        trace, determinant = (1 + momentum) * (1 - step), momentum * (1 - step)
-    else:
-        trace, determinant = 1 + momentum - step, momentum
-    root = complex(trace**2 - 4 * determinant) ** 0.5
-    return max(abs(trace + root), abs(trace - root)) / 2
 
 
 def _patience(e: Evidence) -> int:

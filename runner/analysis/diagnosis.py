@@ -7,19 +7,20 @@ import numpy as np
 from runner.analysis.landscape import Spectra, Spectrum
 from runner.analysis.optimum import Solution
 from runner.config.schema import Config
+from runner.parts.loss import Loss
+from runner.parts.optimizers import Optimizer
 from runner.tables.table import Array
-from runner.training.losses import L1, Loss
 from runner.training.state import Stop
 
 
 @dataclass(frozen=True)
 class Evidence:
     config: Config
+    optimizer: Optimizer  # with `momentum=auto` decided
     loss: Loss
     history: dict[str, Array]
     row: int  # of the saved weights
     stop: Stop
-    momentum: float
     steps_per_epoch: int
     baseline: float  # a constant predictor's training loss
     floor: float  # the least penalised loss, or NaN
@@ -27,13 +28,15 @@ class Evidence:
     spectra: Spectra | None
     near_optimum: bool  # in the weights, where the optimum is unique
     max_stable_lr: float | None
+    scores: dict[str, float | None]  # of the saved weights, by names such as val_auc
+    constant_scores: dict[str, float]
 
     def at_end(self, column: str) -> float:
         return float(self.history[column][self.row]) if column in self.history else np.nan
 
     @property
     def tolerance(self) -> float:
-        return max(1e-3 * self.floor, 1e-5 * self.baseline)
+        return max(1e-3 * abs(self.floor), 1e-5 * abs(self.baseline))
 
     @property
     def stopped_well(self) -> bool:
@@ -49,7 +52,7 @@ class Evidence:
         config, spectra = self.config, self.spectra
         overrides = [] if config.dataset.standardize else ["dataset.standardize=true"]
         after = spectra.standardized
-        whitens = config.model.is_linear and config.optimizer.penalty == 0
+        whitens = config.model.linear and config.optimizer.penalty == 0
         if whitens and (config.dataset.whiten or after.condition >= 200):
             overrides += [] if config.dataset.whiten else ["dataset.whiten=true"]
             after = spectra.whitened
@@ -64,11 +67,11 @@ def diagnose(e: Evidence) -> tuple[str, list[str]]:
     if e.solution.separable and name != "separated":
         lines.append("The classes are separable, at least in part, so no finite optimum exists.")
     elif e.solution.theta is not None and name != "diverged":
-        penalty = ", penalty included" if e.config.optimizer.weight_decay else ""
+        penalty = ", penalty included" if e.optimizer.penalty else ""
         lines.append(f"The gap to the optimum of {e.floor:.6g} is {e.at_end('gap'):.3g}{penalty}.")
     elif e.solution.reason:
         lines.append(e.solution.reason)
-    if e.max_stable_lr and e.loss.squared:
+    if e.max_stable_lr and e.loss.quadratic:
         lines.append(f"Rates above {e.max_stable_lr:.3g} diverge.")
     elif e.max_stable_lr:
         lines.append(f"A safe bound on the rate is {e.max_stable_lr:.3g}; more may also work.")
@@ -173,4 +176,4 @@ def _oscillates(e: Evidence) -> bool:
         return True
     # A cycle of two steps looks flat when every second epoch is logged.
     moved = abs(losses[0] - losses[-1]) > 1000 * rounding
-    return bool(isinstance(e.loss, L1) and moved and abs(fall) <= rounding)
+    return bool(e.loss.straight_slopes and moved and abs(fall) <= rounding)

@@ -1,16 +1,18 @@
 """The shape of a training loss: its curvature and optimum. Computed once for all its runs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import torch
 
 from runner.analysis.optimum import TOO_LARGE, Solution, solve
+from runner.data.prepared import Data
 from runner.data.scaling import RANK_TOLERANCE, is_cheap_to_factor, triangle
+from runner.parts.models import Linear
 from runner.tables.table import Array
-from runner.training.losses import Loss
-from runner.training.problem import Batch
+from runner.training.building import batch_of
+from runner.training.problem import Batch, Problem
 
 
 @dataclass(frozen=True)
@@ -24,15 +26,6 @@ class Spectrum:
     def condition(self) -> float:
         return self.most / self.least
 
-    def stable_rate(
-        self, loss: Loss, decay: float, momentum: float, nesterov: bool
-    ) -> float | None:
-        """Full-batch descent's limit: exact for a squared loss, a safe bound for a logistic one."""
-        if loss.max_curvature is None:
-            return None
-        steepest = loss.max_curvature * self.most + decay
-        return 2 * (1 + momentum) / (steepest * (1 + 2 * momentum * nesterov))
-
 
 @dataclass(frozen=True)
 class Spectra:
@@ -44,26 +37,38 @@ class Spectra:
 
 
 class Landscape:
-    def __init__(self, batch: Batch, rows: int, loss: Loss, linear: bool) -> None:
-        """`batch` stands for all the training `rows`, in float64 on the CPU."""
-        self.batch, self.rows, self.loss, self.linear = batch, rows, loss, linear
-        self.affordable = is_cheap_to_factor(*batch[0].shape)
+    def __init__(self, problem: Problem, data: Data) -> None:
+        self.problem, self.data, self.rows = problem, data, problem.train.rows
+        has_columns = len(data.schema.shape or ()) <= 1 and not problem.scaling.keeps_type
+        size = len(data.schema.inputs) + 1, len(problem.train.whole.x)
+        self.affordable = (has_columns or data.model.linear) and is_cheap_to_factor(*size)
         self._solutions: dict[float, Solution] = {}
 
-    def solution(self, decay: float) -> Solution:
-        if not self.linear or np.isnan(decay):
+    def solution(self, penalty: float | None) -> Solution:
+        """`penalty` is the optimizer's."""
+        if not self.problem.network.linear or penalty is None:
             return Solution()
         if not self.affordable:
             return TOO_LARGE
-        if decay not in self._solutions:
-            self._solutions[decay] = solve(self.batch, self._basis, self.loss, decay)
-        return self._solutions[decay]
+        if penalty not in self._solutions:
+            self._solutions[penalty] = solve(self._batch, self._basis, self.problem.loss, penalty)
+        return self._solutions[penalty]
+
+    @cached_property
+    def _batch(self) -> Batch:
+        """Stands for all the training rows: flat, in float64 and on the CPU."""
+        problem, train = self.problem, self.problem.train
+        if train.exact:
+            return train.exact
+        if problem.precision == "float64" and problem.on_cpu and self.data.model.flat_inputs:
+            return train.whole
+        return batch_of(replace(self.data, model=Linear()), "train", problem.scaling, "float64")
 
     @cached_property
     def spectra(self) -> Spectra | None:
         if not self.affordable:
             return None
-        scale = self.batch[2]
+        scale = self.problem.train.whole.scale
         unit = self.rows * scale  # the eigenvalue of a standardized column, and of the bias
         standardized = np.linalg.svd(self._standardized, compute_uv=False)
         standardized = np.append(standardized[standardized > RANK_TOLERANCE], 1) ** 2 * unit
@@ -76,7 +81,7 @@ class Landscape:
 
     @cached_property
     def _triangle(self) -> Array:
-        return triangle(self.batch[0].numpy())
+        return triangle(self._batch.x.T.numpy())
 
     @cached_property
     def _svd(self) -> tuple[Array, Array]:

@@ -6,13 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from runner.parts.loss import Loss
 from runner.tables.table import Array
-from runner.training.losses import L1, BinaryCrossEntropy, CrossEntropy, Huber, Loss, Squared
 from runner.training.problem import Batch
 
 _NEWTON_WORK = 2e9  # rows times parameters squared: about a second for ten steps
-_LP_CELLS = 200_000
-_NEWTON_STEPS = 200
+_LP_CELLS = 200_000  # about a second
+_NEWTON_STEPS = 200  # a well-posed problem takes under twenty
+_SETTLED = 1e-13  # a gain, relative to the starting loss, that is only rounding
+_FLAT = 1e-14  # a direction this much flatter than the steepest is left alone
+_RUNNING_OFF = 0.1  # how far a last, gainless step must still move an output to show no end
 
 
 @dataclass(frozen=True)
@@ -34,100 +37,122 @@ TOO_LARGE = Solution(reason="The data is too large to solve cheaply, so the opti
 def solve(batch: Batch, basis: Tensor, loss: Loss, decay: float) -> Solution:
     """`batch` is in float64. `basis` (D + 1, rank) makes its inputs orthonormal."""
     x, y, _ = batch
-    outputs = len(y) if y.dim() == 2 else 1
-    if isinstance(loss, L1) and not decay:
-        return _least_absolute(batch, basis) if x.numel() <= _LP_CELLS else TOO_LARGE
-    if not isinstance(loss, Squared | Huber | BinaryCrossEntropy | CrossEntropy):
+    if loss.straight_slopes and not decay:
+        if x.numel() > _LP_CELLS:
+            return TOO_LARGE
+        return _by_linear_program(batch, basis, loss, loss.straight_slopes)
+    if loss.hessian(x[:1].T, y[..., :1], y[..., :1]) is None:
         return Solution()
-    if not loss.squared and x.shape[1] * (outputs * len(x)) ** 2 > _NEWTON_WORK:
+    outputs = len(y) if y.dim() == 2 else 1
+    if not loss.quadratic and len(x) * (outputs * x.shape[1]) ** 2 > _NEWTON_WORK:
         return TOO_LARGE
-    return _newton(batch, basis, loss, decay, outputs)
+    return _Newton(batch, basis, loss, decay, outputs).solve()
 
 
-def _least_absolute(batch: Batch, basis: Tensor) -> Solution:
-    """By the dual LP, max y.u with X u = 0 and |u| <= 1, whose multipliers are the weights."""
+def _by_linear_program(
+    batch: Batch, basis: Tensor, loss: Loss, slopes: tuple[float, float]
+) -> Solution:
+    """The dual: max y.u with X u = 0 and -u between the slopes. Its multipliers are the weights."""
     from scipy.optimize import linprog
 
     x, y, scale = batch
     size = float(y.abs().max()) or 1.0
-    inputs = (basis.T @ x).numpy()
-    dual = linprog(-y.numpy() / size, A_eq=inputs, b_eq=np.zeros(len(inputs)), bounds=(-1, 1))
+    inputs, bounds = (x @ basis).T.numpy(), (-slopes[1], -slopes[0])
+    dual = linprog(-y.numpy() / size, A_eq=inputs, b_eq=np.zeros(len(inputs)), bounds=bounds)
     if not dual.success:
         return Solution(reason="The linear program for the optimum did not finish.")
     theta = basis @ torch.from_numpy(-dual.eqlin.marginals * size)
-    error = (theta @ x - y).abs()
-    least = float(error.sum()) * scale if error.max() > 1e-13 * size else 0.0
+    fits_exactly = (x @ theta - y).abs().max() <= _SETTLED * size
+    least = 0.0 if fits_exactly else float(loss.total((x @ theta)[None], y)) * scale
     return Solution(theta[None].numpy(), least, least)
 
 
-def _newton(batch: Batch, basis: Tensor, loss: Loss, decay: float, outputs: int) -> Solution:
+class _Newton:
     """Damped Newton steps in orthonormal coordinates `u`. A squared loss needs only the first."""
-    y, scale = batch[1:]
-    x = basis.T @ batch[0]
-    penalty = (decay * basis.square().sum(0)).repeat(outputs)  # diagonal, as `basis` is orthogonal
-    classes = isinstance(loss, BinaryCrossEntropy | CrossEntropy)
 
-    def logits(u: Tensor) -> Tensor:
-        return (u.view(1, outputs, -1) @ x).squeeze(1)
+    def __init__(self, batch: Batch, basis: Tensor, loss: Loss, decay: float, outputs: int) -> None:
+        self.basis, self.loss, self.decay, self.outputs = basis, loss, decay, outputs
+        self.x, self.y, self.scale = basis.T @ batch.x.T, batch.y, batch.scale
+        self.lengths = basis.square().sum(0).repeat(outputs)  # squared, of a unit of each u
+        self.penalty = decay * self.lengths  # diagonal, as `basis` is orthogonal
+        self.may_run_off = loss.flattens and not decay
 
-    def objective(u: Tensor) -> float:
-        return float(loss.total(logits(u), y) * scale + penalty @ u.square() / 2)
+    def solve(self) -> Solution:
+        u = self._start()
+        value = self._objective(u)
+        negligible = _SETTLED * (abs(value) + _SETTLED * float(self.y.square().sum()) * self.scale)
+        for _ in range(_NEWTON_STEPS):
+            if self.may_run_off and self._separates(u):
+                return Solution(objective=0.0, separable=True)
+            gradient, hessian = self._derivatives(u)
+            step = _solved(hessian, gradient)
+            if float(gradient @ step) <= negligible or self.loss.quadratic:
+                break
+            while not self._objective(u - step) <= value:
+                step = step / 2
+            lower = self._objective(u - step)
+            if lower == value:
+                break
+            u, value = u - step, lower
+        else:
+            return Solution(reason="Newton's method did not settle, so the optimum is unknown.")
+        if self.may_run_off and self._spread(step) > _RUNNING_OFF:
+            if self.loss.targets.are_classes:
+                return Solution(objective=value, separable=True)
+            return Solution(objective=value, reason="Some weights would grow without end.")
+        if self._objective(u - step) <= value + negligible:
+            u = u - step
+        return self._solution(u, hessian)
 
-    u = torch.zeros(outputs * len(x), dtype=torch.float64) if classes else x @ y
-    value = objective(u)
-    negligible = 1e-12 * objective(torch.zeros_like(u)) if classes else 1e-14 * value
-    negligible += 0 if classes else 1e-28 * float(y.square().sum()) * scale
-    for _ in range(_NEWTON_STEPS):
-        z = logits(u)
-        if classes and not decay and value < 0.5 * scale:  # under log 2 in all: no row is wrong
-            return Solution(objective=0.0, separable=True)
-        slope = loss.slope(z.clone(), y).view(outputs, -1) * (scale * loss.gain)
-        gradient = (slope @ x.T).flatten() + penalty * u
-        hessian = _hessian(loss, x, z[0], y) * scale + penalty.diag()
-        norm = hessian.diag().clamp(min=1e-300).rsqrt()
-        step = norm * (
-            torch.linalg.pinv(hessian * norm * norm[:, None], 1e-14, True) @ (norm * gradient)
-        )
-        if float(gradient @ step) <= negligible or loss.squared:
-            break
-        while (lower := objective(u - step)) > value:
-            step = step / 2
-        if lower == value:
-            break
-        u, value = u - step, lower
-    else:
-        return Solution(reason="Newton's method did not settle, so the optimum is unknown.")
-    if classes and not decay and _spread(logits(step)) > 0.1:
-        return Solution(objective=value, separable=True)  # some logits run off at no gain in loss
-    if objective(u - step) <= value + negligible:
-        u = u - step
+    def _start(self) -> Tensor:
+        """Least squares where the outputs aim at the targets, and else the best constant."""
+        aim = self.y if self.loss.power else self.loss.best_constant(self.y).expand_as(self.y)
+        return (aim.reshape(self.outputs, -1) @ self.x.T).flatten()
 
-    theta = u.view(outputs, -1) @ basis.T
-    theta = theta - theta.mean(0) if outputs > 1 else theta  # softmax ignores a common shift
-    strength = basis.square().sum(0).rsqrt().repeat(outputs)
-    curvatures = torch.linalg.eigvalsh(hessian * strength * strength[:, None])
-    least = float(curvatures[len(x) if outputs > 1 and not decay else 0])
-    unique = decay > 0 or (outputs == 1 and basis.shape[0] == basis.shape[1])
-    plain = float(loss.total(logits(u), y) * scale)
-    return Solution(theta.numpy(), objective(u), plain, unique, curvature=least)
+    def _z(self, u: Tensor) -> Tensor:
+        return (u.view(1, self.outputs, -1) @ self.x).squeeze(1)
+
+    def _objective(self, u: Tensor) -> float:
+        loss = self.loss.total(self._z(u), self.y) * self.scale
+        return float(loss + self.penalty @ u.square() / 2)
+
+    def _derivatives(self, u: Tensor) -> tuple[Tensor, Tensor]:
+        z = self._z(u)
+        hessian = self.loss.hessian(self.x, z[0], self.y)
+        assert hessian is not None
+        slope = self.loss.slope(z, self.y).view(self.outputs, -1) * (self.scale * self.loss.gain)
+        gradient = (slope @ self.x.T).flatten() + self.penalty * u
+        return gradient, hessian * self.scale + self.penalty.diag()
+
+    def _separates(self, u: Tensor) -> bool:
+        if not self.loss.targets.are_classes:
+            return False
+        z, y = self._z(u)[0], self.y
+        if self.outputs == 1:
+            return bool((z * (2 * y - 1) > 0).all())
+        return bool(((z * y).sum(0) > z.masked_fill(y > 0, -torch.inf).amax(0)).all())
+
+    def _spread(self, step: Tensor) -> float:
+        """How far the outputs move, leaving out a shift common to all classes."""
+        z = self._z(step)
+        return float((z if self.outputs == 1 else z - z.mean(1, keepdim=True)).abs().max())
+
+    def _solution(self, u: Tensor, hessian: Tensor) -> Solution:
+        theta = u.view(self.outputs, -1) @ self.basis.T
+        flat_directions = 0
+        if self.outputs > 1:  # a softmax ignores a shift common to all classes
+            theta = theta - theta.mean(0)
+            flat_directions = 0 if self.decay else len(self.x)
+        strength = self.lengths.rsqrt()
+        least = torch.linalg.eigvalsh(hessian * strength * strength[:, None])[flat_directions]
+        full_rank = self.basis.shape[0] == self.basis.shape[1]
+        unique = self.decay > 0 or (self.outputs == 1 and full_rank)
+        loss = float(self.loss.total(self._z(u), self.y) * self.scale)
+        return Solution(theta.numpy(), self._objective(u), loss, unique, curvature=float(least))
 
 
-def _spread(z: Tensor) -> float:
-    """How far logits move, leaving out a shift common to all classes."""
-    return float((z if z.dim() == 2 else z - z.mean(1, keepdim=True)).abs().max())
-
-
-def _hessian(loss: Loss, x: Tensor, z: Tensor, y: Tensor) -> Tensor:
-    if isinstance(loss, CrossEntropy):
-        p = z.softmax(0)
-        weighted = p[:, None] * x  # (C, rank, N)
-        flat = weighted.flatten(0, 1)
-        return torch.block_diag(*(weighted @ x.T)) - flat @ flat.T
-    if isinstance(loss, BinaryCrossEntropy):
-        weights = z.sigmoid() * (-z).sigmoid()
-    elif isinstance(loss, Huber):  # flat beyond delta; a trace of curvature keeps steps finite
-        error = (z - y).abs()
-        weights = torch.where(error <= loss.delta, 1, 1e-4 * loss.delta / error)
-    else:
-        weights = torch.full_like(z, loss.gain)
-    return (x * weights) @ x.T
+def _solved(hessian: Tensor, gradient: Tensor) -> Tensor:
+    """Scaled to a unit diagonal first, so that no direction is flat merely by its units."""
+    norm = hessian.diag().clamp(min=1e-300).rsqrt()
+    inverse = torch.linalg.pinv(hessian * norm * norm[:, None], _FLAT, hermitian=True)
+    return norm * (inverse @ (norm * gradient))

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self
 
-from runner.parts.metrics import CLASS_SCALES, NUMBER_SCALES, Scale
+from runner.parts.metrics import METRICS, Scale
 
 Status = Literal["finished", "diverged", "failed", "interrupted", "pruned"]
 Weight = float | list[float]  # one value for each class under a softmax
@@ -67,8 +67,8 @@ class Result:
         if metric in self.scales:
             return self.scales[metric]
         # Format 1 stored no scales, and had only the loss and these metrics.
-        built_in = CLASS_SCALES if self.classes else NUMBER_SCALES
-        return built_in.get(metric, Scale(metric, higher_is_better=False, unit=str(self.loss)))
+        built_in = METRICS[metric]().scale(len(self.classes or ())) if metric in METRICS else None
+        return built_in or Scale(metric, higher_is_better=False, unit=str(self.loss))
 
     def sign(self, metric: str | None = None) -> int:
         """What turns a score into a cost, and back."""

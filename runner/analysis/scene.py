@@ -22,7 +22,7 @@ class Scene:
     spans: list[list[float]]  # of each plotted input
 
     @classmethod
-    def of(cls, data: Data) -> tuple["Scene", Array]:
+    def of(cls, data: Data, plot_inputs: bool = True) -> tuple["Scene", Array]:
         """The scene, and the inputs (D, Q) at which it needs a model's outputs."""
         picked = {
             split: np.linspace(0, len(y) - 1, min(len(y), _MOST_POINTS[split])).astype(int)
@@ -32,7 +32,7 @@ class Scene:
         y = np.hstack([data.y[split][rows] for split, rows in picked.items()])
         counts = {split: len(rows) for split, rows in picked.items()}
         numeric = all(feature.categories is None for feature in data.schema.features)
-        if len(x) > 2 or not numeric or not data.source.plot_inputs:
+        if len(x) > 2 or not numeric or not (plot_inputs and data.source.plot_inputs):
             return cls(y[None], counts, []), x
         spans = [list(data.source.plot_span or _padded(values)) for values in x]
         scene = cls(np.vstack([x, y]), counts, spans)

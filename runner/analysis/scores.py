@@ -1,67 +1,52 @@
-"""Scores that do not depend on the loss that a run trained with."""
+"""The scores of trained runs, and of a constant guess to hold them against."""
+
+from dataclasses import dataclass, field
 
 import numpy as np
+from torch import Tensor
 
-from runner.tables.table import Array
+from runner.parts.metrics import Answers
+from runner.training.problem import Batch, Problem
 
-
-def probabilities(z: Array) -> Array:
-    """(C, N), from one logit a row (N,) or one for each class (C, N)."""
-    return np.exp(log_probabilities(z))
-
-
-def log_probabilities(z: Array) -> Array:
-    z = np.stack([np.zeros_like(z), z]) if z.ndim == 1 else z
-    z = z - z.max(0)
-    return z - np.log(np.exp(z).sum(0))
+_RAREST = 1e-15  # a class's share, so that its logarithm is finite
 
 
-def predicted_classes(z: Array) -> np.ndarray:
-    return (z > 0).astype(int) if z.ndim == 1 else z.argmax(0)
+@dataclass
+class Scores:
+    values: dict[str, float] = field(default_factory=dict)  # by names such as val_auc
+    confusion: list[list[int]] | None = None  # on the last of the splits
 
 
-def regression(z: Array, y: Array) -> dict[str, float]:
-    squared, variance = np.mean((z - y) ** 2), y.var()
-    return {"rmse": np.sqrt(squared), "r2": 1 - squared / variance if variance else np.nan}
+def of_runs(problem: Problem, theta: Tensor) -> list[Scores]:
+    """Every metric on every split, for each row of `theta`."""
+    scores = [Scores() for _ in theta]
+    for name, split in problem.splits.items():
+        done = 0
+        for z in problem.outputs(theta, split.x):
+            answers, block = problem.answers(z.double(), split), scores[done : done + len(z)]
+            for metric in problem.metrics:
+                for run, value in zip(block, metric.score(answers).tolist(), strict=True):
+                    run.values[f"{name}_{metric.name}"] = value
+            if problem.classes:
+                for run, counts in zip(block, answers.confusion.tolist(), strict=True):
+                    run.confusion = counts
+            done += len(z)
+    return scores
 
 
-def classification(z: Array, y: Array) -> dict[str, float]:
-    """`rmse` is that of the probabilities, which makes classifiers comparable with regressions."""
-    logs, actual = log_probabilities(z), y.astype(int)
-    is_class = actual == np.arange(len(logs))[:, None]
-    if len(logs) == 2:
-        area = auc(logs[1] - logs[0], is_class[1])
-    else:  # each class against the rest
-        areas = [auc(*pair) for pair in zip(logs, is_class, strict=True) if pair[1].any()]
-        area = float(np.mean(areas))
-    return {
-        "auc": area,
-        "log_loss": -logs[is_class].mean(),
-        "rmse": np.sqrt(np.mean((np.exp(logs) - is_class) ** 2)),
-    }
-
-
-def auc(scores: Array, positive: np.ndarray) -> float:
-    """The chance that a positive row outscores a negative one, with ties as half."""
-    yes, no = np.sort(scores[positive]), np.sort(scores[~positive])
-    if not len(yes) or not len(no):
-        return np.nan
-    wins = no.searchsorted(yes, "left").sum() + no.searchsorted(yes, "right").sum()
-    return float(wins / (2 * len(yes) * len(no)))
-
-
-def confusion(z: Array, y: Array, classes: int) -> list[list[int]]:
-    pairs = y.astype(int) * classes + predicted_classes(z)
-    return np.bincount(pairs, minlength=classes**2).reshape(classes, classes).tolist()
-
-
-def constant_guess(y: dict[str, Array], classifies: bool) -> dict[str, float]:
-    """Scores, on each split, of always guessing the training rows' mean or commonest class."""
-    if classifies:
-        commonest = np.bincount(y["train"].astype(int)).argmax()
-        return {f"{split}_accuracy": np.mean(values == commonest) for split, values in y.items()}
-    return {
-        f"{split}_{name}": score
-        for split, values in y.items()
-        for name, score in regression(y["train"].mean(), values).items()
-    }
+@np.errstate(all="ignore")
+def of_constant_guess(problem: Problem) -> dict[str, float]:
+    """Of always guessing the training rows' mean, or the shares of their classes."""
+    truth = problem.train.truth
+    guess = np.array([truth.mean()])
+    if problem.classes:
+        shares = np.bincount(truth.astype(int), minlength=problem.classes) / len(truth)
+        logits = np.log(shares.clip(min=_RAREST))
+        guess = logits[:, None] if problem.network.outputs > 1 else logits[1:] - logits[0]
+    scores = {}
+    for name, split in problem.splits.items():
+        scores[f"{name}_loss"] = problem.constant_loss(Batch(split.x, split.y, split.whole.scale))
+        z = np.broadcast_to(guess, (1, *guess.shape[:-1], split.rows))
+        answers = Answers(z, split.truth, problem.classes)
+        scores |= {f"{name}_{m.name}": float(m.score(answers)[0]) for m in problem.metrics}
+    return scores

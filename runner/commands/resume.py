@@ -146,10 +146,10 @@ def _extend(folder: Path, run: PlannedRun, epochs: int) -> None:
         raise UserError(f"This sweep compares values of {_EPOCHS}. Start a new one instead.")
     if epochs < train.epochs:
         raise UserError(f"{_EPOCHS}={epochs} is below the planned {train.epochs}. Use more.")
-    if config.scheduler.name == "cosine":
+    if config.scheduler.depends_on_total:
         raise UserError(
-            f"{_EPOCHS} cannot change under scheduler=cosine, whose rates depend on the total. "
-            "Start a new run."
+            f"{_EPOCHS} cannot change under scheduler={config.scheduler.name}, whose rates "
+            "depend on the total. Start a new run."
         )
     values: dict[str, float | None] = {_EPOCHS: epochs}
     if replace(train, epochs=epochs).interval != train.interval:

@@ -9,19 +9,20 @@ from runner import limits
 from runner.errors import UserError, suggest
 from runner.keys import (
     Count,
-    Counts,
     Fraction,
-    Matrix,
     Name,
-    Number,
-    Numbers,
+    Names,
     Positive,
-    Size,
     Whole,
     checked,
     keys_of,
 )
 from runner.parts import datasets
+from runner.parts.loss import LOSSES, LossChoice
+from runner.parts.metrics import METRICS, metric_name
+from runner.parts.models import MODELS, Model
+from runner.parts.optimizers import OPTIMIZERS, Optimizer
+from runner.parts.schedules import SCHEDULES, Schedule
 from runner.tables.options import FIRST_RULES, LATEST_RULES
 
 Section = TypeVar("Section")
@@ -68,69 +69,6 @@ class DatasetConfig:
 
 
 @dataclass(frozen=True)
-class InitConfig:
-    weight: Number | Numbers | Matrix | None = None
-    bias: Number | Numbers | None = None
-    distribution: Literal["torch", "normal", "uniform", "zeros"] = "torch"
-    scale: Size = 1.0
-
-
-@dataclass(frozen=True)
-class ModelConfig:
-    name: Literal["linear", "logistic", "auto", "mlp", "custom"]
-    hidden: Counts = (32,)
-    activation: Literal["relu", "tanh", "sigmoid", "gelu", "silu"] = "relu"
-    init: InitConfig = InitConfig()
-    target: str = ""
-    options: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def is_linear(self) -> bool:
-        return self.name in ("linear", "logistic", "auto")
-
-
-@dataclass(frozen=True)
-class LossConfig:
-    name: Name
-    reduction: Literal["mean", "sum"] = "mean"
-    delta: Positive = 1.0
-    classify: bool | None = None
-    target: str = ""
-    options: dict[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class OptimizerConfig:
-    name: Name
-    lr: Size | Literal["auto"] = 0.01
-    momentum: Fraction | Literal["auto"] = 0.0
-    nesterov: bool = False
-    weight_decay: Size = 0.0
-    beta2: Fraction = 0.999
-    eps: Positive = 1e-8
-    target: str = ""
-    options: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def rule(self) -> str:
-        """The update rule. Plain descent is momentum 0, so the two share one."""
-        return "sgd" if self.name == "momentum" else self.name
-
-    @property
-    def penalty(self) -> float:
-        """The weight decay; NaN where a torch class decays in a way of its own, as AdamW does."""
-        own = self.options.get("weight_decay", self.target.endswith(("AdamW", "Muon")))
-        return math.nan if own else self.weight_decay
-
-
-@dataclass(frozen=True)
-class SchedulerConfig:
-    name: Literal["constant", "step", "cosine"] = "constant"
-    step_size: Count = 50
-    gamma: Fraction = 0.5
-
-
-@dataclass(frozen=True)
 class TrainConfig:
     epochs: Whole = 100
     batch_size: Count | None = None
@@ -154,6 +92,7 @@ class TrainConfig:
 @dataclass(frozen=True)
 class SweepConfig:
     samples: Count | None = None
+    prune: bool = False
 
 
 @dataclass(frozen=True)
@@ -169,43 +108,59 @@ class ClusterConfig:
 @dataclass(frozen=True)
 class Config:
     task: str
-    seed: Whole
+    seed: int
     dataset: DatasetConfig
-    model: ModelConfig
-    loss: LossConfig
-    optimizer: OptimizerConfig
-    scheduler: SchedulerConfig
+    model: Model
+    loss: LossChoice
+    optimizer: Optimizer
+    scheduler: Schedule
     train: TrainConfig
     sweep: SweepConfig
     plot: PlotConfig
     cluster: ClusterConfig
+    rank_by: str = "loss"
+    metrics: tuple[str, ...] = ()
+    lesson: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        known = ["loss", *METRICS, *map(metric_name, self.metrics)]
+        if "." not in self.rank_by and self.rank_by not in known:
+            raise UserError(f"Unknown rank_by '{self.rank_by}'. {suggest(self.rank_by, known)}")
+        built_in = [name for name in self.metrics if "." not in name and name not in METRICS]
+        if built_in:
+            raise UserError(f"metrics holds {built_in[0]}. Name a function, as in mymodule.name.")
+
+
+@dataclass(frozen=True)
+class _TopLevel:
+    """The keys that lie in no section."""
+
+    seed: Whole
+    rank_by: Name = "loss"
+    metrics: Names = ()
 
 
 def parse(tree: Mapping[str, Any]) -> Config:
     """Check a resolved config, given as nested dicts, and type it."""
     known = Config.__annotations__.keys()
-    for key in tree.keys() - known:
+    unknown = [key for key in tree if key not in known]
+    if unknown:
         choices = dotted({name: tree[name] for name in known if name in tree})
-        raise UserError(f"Unknown key {key}. {suggest(key, choices)}")
-    model = _mapping(tree, "model")
-    init = _section(InitConfig, "model.init", _mapping(model, "init"))
-    model.pop("init", None)
+        raise UserError(f"Unknown key {unknown[0]}. {suggest(unknown[0], choices)}")
+    plain = {key: tree[key] for key in ("seed", "rank_by", "metrics") if key in tree}
     return Config(
         task=str(_mapping(tree, "task").get("name", "run")),
-        **checked(Config, {"seed": tree.get("seed")}, ""),
-        dataset=_section(DatasetConfig, "dataset", _mapping(tree, "dataset"), None),
-        model=_section(ModelConfig, "model", model, {"name"}, init=init),
-        loss=_section(
-            LossConfig, "loss", _mapping(tree, "loss"), {"name", "reduction", "classify"}
-        ),
-        optimizer=_section(
-            OptimizerConfig, "optimizer", _mapping(tree, "optimizer"), {"name", "lr"}
-        ),
-        scheduler=_section(SchedulerConfig, "scheduler", _mapping(tree, "scheduler")),
-        train=_section(TrainConfig, "train", _mapping(tree, "train")),
-        sweep=_section(SweepConfig, "sweep", _mapping(tree, "sweep")),
-        plot=_section(PlotConfig, "plot", _mapping(tree, "plot")),
-        cluster=_section(ClusterConfig, "cluster", _mapping(tree, "cluster")),
+        dataset=_dataset(_mapping(tree, "dataset")),
+        model=MODELS.build(_mapping(tree, "model")),
+        loss=LOSSES.build(_mapping(tree, "loss")),
+        optimizer=OPTIMIZERS.build(_mapping(tree, "optimizer")),
+        scheduler=SCHEDULES.build({"name": "constant"} | _mapping(tree, "scheduler")),
+        train=_section(TrainConfig, tree, "train"),
+        sweep=_section(SweepConfig, tree, "sweep"),
+        plot=_section(PlotConfig, tree, "plot"),
+        cluster=_section(ClusterConfig, tree, "cluster"),
+        lesson=tree.get("lesson"),
+        **checked(_TopLevel, plain, ""),
     )
 
 
@@ -233,24 +188,17 @@ def _mapping(tree: Mapping[str, Any], key: str) -> dict[str, Any]:
     return dict(value)
 
 
-def _section(
-    kind: Callable[..., Section],
-    group: str,
-    values: dict[str, Any],
-    ours: set[str] | None = None,
-    **fields: Any,
-) -> Section:
-    """One section. Keys other than `ours` become the options of a `_target_` or a dataset."""
-    custom = "_target_" in values
-    if custom:
-        target = values.pop("_target_")
+def _section(kind: Callable[..., Section], tree: Mapping[str, Any], key: str) -> Section:
+    return kind(**checked(kind, _mapping(tree, key), f"{key}."))
+
+
+def _dataset(values: dict[str, Any]) -> DatasetConfig:
+    """Keys that not every dataset has are the options of the one that is chosen."""
+    target = ""
+    if "_target_" in values:
+        values["name"], target = "custom", values.pop("_target_")
         if not isinstance(target, str):
-            raise UserError(f"{group}=custom needs {group}._target_=MODULE.NAME.")
-        values["name"], fields["target"] = "custom", target
-    if custom or group == "dataset":
-        theirs = [key for key in values if key not in (ours or keys_of(kind))]
-        options = {key: values.pop(key) for key in theirs}
-        fields["options"] = {key: value for key, value in options.items() if value is not None}
-        if group == "dataset":
-            fields["options"] = options
-    return kind(**checked(kind, values, f"{group}."), **fields)
+            raise UserError("dataset=custom needs dataset._target_=MODULE.NAME.")
+    options = {key: values.pop(key) for key in list(values) if key not in keys_of(DatasetConfig)}
+    shared = checked(DatasetConfig, values, "dataset.")
+    return DatasetConfig(**shared, target=target, options=options)

@@ -1,13 +1,10 @@
 """From a config to rows that are ready to scale and train on."""
 
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from runner import limits
-from runner.config.schema import Config, DatasetConfig, ModelConfig
+from runner.config.schema import Config, DatasetConfig
 from runner.data.prepared import Data, assemble
-from runner.errors import UserError
 from runner.tables.table import Table
 
 # A data frame or arrays from Python, kept with the results.
@@ -32,8 +29,10 @@ class Loader:
             self._data = None  # frees its memory first
             options = dataset.part.row_options(dataset)
             self._data = key, assemble(self.rows(dataset), config, options)
-        _check_model(config.model, self._data[1])
-        return self._data[1]
+        data = self._data[1]
+        model = config.model.for_target(len(data.schema.classes or ()) or None)
+        model.check(len(data.schema.inputs), data.schema.outputs)
+        return data if model == data.model else replace(data, model=model)
 
     def rows(self, dataset: DatasetConfig) -> Table:
         seed = dataset.seed if dataset.part.seeded else None
@@ -45,23 +44,3 @@ class Loader:
     def _locate(self, path: str) -> Path:
         start = self.folder if self.folder and path in GIVEN_FILES else self.origin
         return start / Path(path).expanduser()
-
-
-def _check_model(model: ModelConfig, data: Data) -> None:
-    inputs, outputs = len(data.schema.inputs), data.schema.outputs
-    if model.name == "mlp":
-        widths = np.array([inputs, *model.hidden, outputs], dtype=object)
-        limits.PARAMETERS.check(((widths[:-1] + 1) * widths[1:]).sum(), "Lower model.hidden.")
-        limits.ACTIVATIONS.check(len(data.y["train"]) * sum(model.hidden), "Lower model.hidden.")
-    for key, start, shape in (
-        ("weight", model.init.weight, (outputs, inputs)),
-        ("bias", model.init.bias, (outputs,)),
-    ):
-        given, wanted = np.shape(start or 0), tuple(n for n in shape if n > 1)
-        fills = key == "bias" and not given  # one number serves every class
-        if start is not None and not fills and tuple(n for n in given if n > 1) != wanted:
-            example = str(np.zeros(wanted or 1, int).tolist()).replace(" ", "")[:60]
-            raise UserError(
-                f"model.init.{key} has shape {given or (1,)}, but the model needs shape "
-                f"{wanted or (1,)}. Write it like model.init.{key}={example}"
-            )

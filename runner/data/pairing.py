@@ -6,95 +6,112 @@ from dataclasses import dataclass
 import numpy as np
 
 from runner import limits
-from runner.config.schema import LossConfig, ModelConfig
 from runner.errors import UserError, listing
+from runner.parts.loss import Loss, LossChoice, Targets
+from runner.parts.losses import OnProbabilities
+from runner.parts.models import Model
 from runner.tables.table import Array, Column, Label, as_label
 
-_CLASS_LOSSES = ("bce", "cross_entropy")
+_MOST_CODES = 10  # a target with more whole values than this holds amounts
 
 
 @dataclass(frozen=True)
 class Pairing:
-    model: str
-    loss: str
+    model: Model  # the model and loss, with `auto` decided
+    loss: Loss
     classes: list[Label] | None
     y: Array  # numbers for regression, else positions in `classes`
     notes: list[str]
 
     @property
     def outputs(self) -> int:
-        if self.classes is None or (len(self.classes) == 2 and self.loss != "cross_entropy"):
-            return 1
-        return len(self.classes)
+        return self.loss.outputs(len(self.classes) if self.classes else None)
 
 
-def pair(target: Column, model: ModelConfig, loss: LossConfig) -> Pairing:
+def pair(target: Column, model: Model, loss: LossChoice) -> Pairing:
     """`target` has no missing values."""
     distinct = np.unique(target.values)
-    name = f"'{target.name}'"
-    if len(distinct) < 2 and (loss.name == "auto" or loss.name in _CLASS_LOSSES):
-        raise UserError(f"The target {name} has only one value. Choose another dataset.target.")
-    if not _classify(target, distinct, model, loss):
-        if target.labels and len(distinct) > 2:
-            raise UserError(
-                f"loss={loss.name} needs numbers, but {name} holds text. Use loss=cross_entropy."
-            )
-        if target.positive is not None:
-            raise UserError("dataset.positive needs classes, but this is a regression. Remove it.")
-        chosen = "mse" if loss.name == "auto" else loss.name
-        notes = [f"{name} holds numbers: regression with {chosen}."] if loss.name == "auto" else []
-        notes += [f"{name}: {text} counts as {i}." for i, text in enumerate(target.labels or ())]
-        return Pairing(_name(model, "linear"), chosen, None, target.values, notes)
+    if len(distinct) < 2 and (loss.wanted.are_classes or loss.wanted is Targets.EITHER):
+        raise UserError(
+            f"The target '{target.name}' has only one value. Choose another dataset.target."
+        )
+    if _holds_classes(target, distinct, model, loss):
+        return _classification(target, distinct, model, loss)
+    return _regression(target, distinct, model, loss)
 
-    asker = f"loss={loss.name}" if loss.name in _CLASS_LOSSES else f"model={model.name}"
-    if len(distinct) > 2 and not target.labels and np.any(distinct % 1):
+
+def loss_for(model: Model, choice: LossChoice, classes: int | None) -> Loss:
+    """A model for classes keeps its sigmoid or softmax under a loss that would not apply one."""
+    loss = choice.for_target(classes)
+    if model.for_target(classes).targets.are_classes and not loss.takes_logits:
+        return OnProbabilities(name=loss.name, reduction=loss.reduction, inner=loss)
+    return loss
+
+
+def _holds_classes(target: Column, distinct: Array, model: Model, loss: LossChoice) -> bool:
+    if loss.wanted.are_classes or model.targets.are_classes:
+        return True
+    if loss.wanted is not Targets.EITHER:
+        return False
+    if target.labels:
+        return True
+    if model.targets is Targets.NUMBERS:
+        return False
+    counts_up = distinct[0] in (0, 1) and np.all(np.diff(distinct) == 1)
+    if (counts_up or target.maybe_codes) and 3 <= len(distinct) <= _MOST_CODES:
+        values = listing(map(as_label, distinct.tolist()))
+        raise UserError(
+            f"'{target.name}' holds {values}: amounts or class codes? Add {loss.ask_for_kind}."
+        )
+    return len(distinct) == 2
+
+
+def _regression(target: Column, distinct: Array, model: Model, choice: LossChoice) -> Pairing:
+    name = f"'{target.name}'"
+    if target.labels and len(distinct) > 2:
+        raise UserError(
+            f"loss={choice.name} needs numbers, but {name} holds text. Use loss=cross_entropy."
+        )
+    if target.positive is not None:
+        raise UserError("dataset.positive needs classes, but this is a regression. Remove it.")
+    loss = choice.for_target(None)
+    if loss.targets is Targets.COUNTS and distinct[0] < 0:
+        raise UserError(
+            f"loss={loss.name} needs {loss.targets.value}, but {name} holds {distinct[0]:g}. "
+            "Use loss=mse."
+        )
+    notes = [f"{name}: {text} counts as {i}." for i, text in enumerate(target.labels or ())]
+    if loss.name != choice.name:
+        notes.insert(0, f"{name} holds numbers: regression with {loss}.")
+    return Pairing(model.for_target(None), loss, None, target.values, notes)
+
+
+def _classification(target: Column, distinct: Array, model: Model, choice: LossChoice) -> Pairing:
+    name, count = f"'{target.name}'", len(distinct)
+    if count > 2 and not target.labels and np.any(distinct % 1):
+        asker = f"loss={choice.name}" if choice.wanted.are_classes else f"model={model.name}"
         raise UserError(
             f"{asker} needs classes, but the target {name} is continuous. "
             "Use model=linear loss=mse, or a dataset with classes."
         )
-    if loss.name == "bce" and len(distinct) > 2:
+    if choice.wanted is Targets.TWO_CLASSES and count > 2:
         raise UserError(
-            f"loss=bce needs two classes, but {name} has {len(distinct):,} values. "
+            f"loss={choice.name} needs two classes, but {name} has {count:,} values. "
             "Use loss=cross_entropy for classes, or model=linear loss=mse for numbers."
         )
-    limits.CLASSES.check(len(distinct), "Choose another dataset.target.")
+    if choice.wanted is Targets.COUNTS:
+        raise UserError(f"loss={choice.name} is not for classes. Use model=linear, or loss=bce.")
+    limits.CLASSES.check(count, "Choose another dataset.target.")
+
     labels: Sequence[Label] | None = (False, True) if target.boolean else target.labels
     y = np.searchsorted(distinct, target.values).astype(float)
     if target.positive == distinct[0]:  # the positive class comes last
         distinct, y = distinct[::-1], 1 - y
     classes = [labels[int(v)] if labels else as_label(v) for v in distinct.tolist()]
-    chosen, notes = loss.name, []
-    if loss.name == "auto" and len(classes) == 2:
-        chosen = "bce"
-        notes = [f"{name} has two values: classification with bce; {classes[1]} is positive."]
-    elif loss.name == "auto":
-        chosen = "cross_entropy"
-        notes = [f"{name} has {len(classes)} classes: softmax with cross_entropy."]
-    return Pairing(_name(model, "logistic"), chosen, classes, y, notes)
 
-
-def _classify(target: Column, distinct: Array, model: ModelConfig, loss: LossConfig) -> bool:
-    if loss.name in _CLASS_LOSSES or model.name == "logistic":
-        return True
-    if loss.classify is not None:
-        return loss.classify
-    if loss.name not in ("auto", "custom"):
-        return False
-    if target.labels:
-        return True
-    if model.name == "linear":
-        return False
-    codes = distinct[0] in (0, 1) and np.all(np.diff(distinct) == 1)
-    if (codes or target.maybe_codes) and 3 <= len(distinct) <= 10:
-        fix = (
-            "loss=mse for amounts or loss=cross_entropy for classes"
-            if loss.name == "auto"
-            else "loss.classify=false for amounts or loss.classify=true for classes"
-        )
-        values = listing(map(as_label, distinct.tolist()))
-        raise UserError(f"'{target.name}' holds {values}: amounts or class codes? Add {fix}.")
-    return len(distinct) == 2
-
-
-def _name(model: ModelConfig, automatic: str) -> str:
-    return automatic if model.name == "auto" else model.name
+    loss, notes = loss_for(model, choice, count), []
+    if loss.name != choice.name and count == 2:
+        notes = [f"{name} has two values: classification with {loss}; {classes[1]} is positive."]
+    elif loss.name != choice.name:
+        notes = [f"{name} has {count} classes: softmax with {loss}."]
+    return Pairing(model.for_target(count), loss, classes, y, notes)

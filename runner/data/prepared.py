@@ -13,6 +13,8 @@ from runner.data.encoding import Feature, Schema, as_inputs
 from runner.data.pairing import pair
 from runner.data.splits import SPLITS, Rows, split
 from runner.errors import UserError, counted
+from runner.parts.loss import Loss
+from runner.parts.models import Model
 from runner.tables.options import RowOptions
 from runner.tables.table import Array, Column, Table, is_level, numbered
 
@@ -24,8 +26,8 @@ class Data:
     x: dict[str, Array]  # by split: inputs (D, N) in the data's own units, and an array's own type
     y: dict[str, Array]  # by split: numbers, or positions in the schema's classes
     schema: Schema
-    model: str  # the model and loss, with `auto` decided
-    loss: str
+    model: Model  # the model and loss, with `auto` decided
+    loss: Loss
     dropped: int
     incomplete: int  # the dropped rows that had a missing value
     notes: list[str]

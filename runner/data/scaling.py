@@ -1,64 +1,89 @@
 """Maps between the data's own units and the units that a model trains in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
+from runner.parts.loss import Link
 from runner.tables.table import Array
 
 RANK_TOLERANCE = 1e-10  # directions this much weaker than the strongest count as collinear
-_BLOCK_ROWS = 4096
+_BLOCK_ROWS = 4096  # that stay in cache
+_BLOCK_VALUES = 2**20  # of wide rows, so that no float64 copy of all the images is made
+_WELL_CONDITIONED = 1e-4  # the least eigenvalue at which squaring the inputs loses nothing of use
+_CHEAP_WORK = 2e10  # multiplications, which take a few seconds
 
 
 @dataclass(frozen=True)
 class Scaling:
+    LEAST_CHANCE: ClassVar[float] = 1e-15  # keeps the logit of a probability finite
+
     shift: Array  # (D,)
     scale: Array  # (D,)
     y_shift: float = 0.0
     y_scale: float = 1.0
     whitener: Array | None = None  # (D, D), applied after shift and scale
+    link: Link = "identity"
+    keeps_type: bool = False  # the inputs are ids, which reach the model as they are
 
     @classmethod
     def identity(cls, inputs: int) -> "Scaling":
         return cls(np.zeros(inputs), np.ones(inputs))
 
     @classmethod
-    def fit(cls, x: Array, y: Array | None, whiten: bool) -> "Scaling":
-        """From training inputs (D, N), and from the target where it is a number."""
-        shift, scale = np.array([_mean_and_spread(row) for row in x]).T
-        y_shift, y_scale = (0.0, 1.0) if y is None else _mean_and_spread(y)
-        whitener = None
-        if whiten and is_cheap_to_factor(*x.shape):
-            varies = np.ptp(x, axis=1) > 0
-            centred = triangle(np.ones((1, x.shape[1])), x)[1:, 1:]  # the ones take out the mean
-            _, strength, axes = np.linalg.svd(
-                centred / np.where(varies, scale, np.inf), full_matrices=False
-            )
-            kept = strength > RANK_TOLERANCE * strength.max(initial=0)
-            whitener = axes[kept].T * (np.sqrt(x.shape[1]) / strength[kept]) @ axes[kept]
-        return cls(shift, scale, y_shift, y_scale, whitener)
+    def fit(cls, x: Array, whiten: bool) -> "Scaling":
+        """Input by input, from the training rows (D, N)."""
+        shift, scale = np.array([_mean_and_spread(values) for values in x]).T
+        if not (whiten and is_cheap_to_factor(*x.shape)):
+            return cls(shift, scale)
+        x = np.asarray(x, float)
+        varies = np.ptp(x, axis=1) > 0
+        centred = triangle(np.ones((1, x.shape[1])), x)[1:, 1:]  # the ones take out the mean
+        standardized = centred / np.where(varies, scale, np.inf)
+        _, strength, axes = np.linalg.svd(standardized, full_matrices=False)
+        kept = strength > RANK_TOLERANCE * strength.max(initial=0)
+        whitener = axes[kept].T * (np.sqrt(x.shape[1]) / strength[kept]) @ axes[kept]
+        return cls(shift, scale, whitener=whitener)
 
-    def inputs(self, x: Array) -> Array:
-        """Scaled inputs with a last row of ones, for the bias: (D, N) -> (D + 1, N)."""
-        scaled = np.empty((len(x) + 1, x.shape[1]))
-        scaled[-1] = 1
-        for start in range(0, x.shape[1], _BLOCK_ROWS):
-            rows = slice(start, start + _BLOCK_ROWS)
+    @classmethod
+    def fit_as_one(cls, x: Array) -> "Scaling":
+        """One shift and scale for all the values of an image or a sequence."""
+        blocks = [x[:, rows] for rows in _blocks(x)]
+        mean = sum(block.sum(dtype=float) for block in blocks) / x.size
+        spread = np.sqrt(sum(np.square(block - mean).sum() for block in blocks) / x.size)
+        return cls(np.full(len(x), mean), np.full(len(x), spread or 1))
+
+    def with_target(self, y: Array, centre: bool) -> "Scaling":
+        mean, spread = _mean_and_spread(y)
+        if centre:
+            return replace(self, y_shift=mean, y_scale=spread)
+        return replace(self, y_scale=float(np.sqrt(np.mean(y**2))) or 1.0)
+
+    def scale_into(self, x: Array, out: np.ndarray) -> None:
+        """Both are (D, N)."""
+        for rows in _blocks(x):
             block = (x[:, rows] - self.shift[:, None]) / self.scale[:, None]
-            scaled[:-1, rows] = block if self.whitener is None else self.whitener @ block
-        return scaled
+            out[:, rows] = block if self.whitener is None else self.whitener @ block
 
     def target(self, y: Array) -> Array:
         return (y - self.y_shift) / self.y_scale
 
-    def own_outputs(self, z: Array) -> Array:
-        return z * self.y_scale + self.y_shift
+    @np.errstate(all="ignore")
+    def own_outputs(self, z: Array, per_class: bool = False) -> Array:
+        """Logits, or predictions in the data's own units. `per_class`: z has a class axis."""
+        if self.link == "exp":
+            return np.exp(z)
+        if self.link == "logit":
+            chances = z.astype(float).clip(self.LEAST_CHANCE, 1 - self.LEAST_CHANCE)
+            return np.log(chances if per_class else chances / (1 - chances))
+        return z if (self.y_shift, self.y_scale) == (0, 1) else z * self.y_scale + self.y_shift
 
     def own_weights(self, theta: Array) -> Array:
         """A linear model's weights and bias (..., D + 1), from trained units to the data's."""
         weight = theta[..., :-1] if self.whitener is None else theta[..., :-1] @ self.whitener
         weight = weight * (self.y_scale / self.scale)
-        bias = self.own_outputs(theta[..., -1]) - weight @ self.shift
+        bias = theta[..., -1] * self.y_scale + self.y_shift - weight @ self.shift
         return np.concatenate([weight, bias[..., None]], axis=-1)
 
     def trained_weights(self, own: Array) -> Array:
@@ -74,7 +99,7 @@ def triangle(*parts: Array) -> Array:
     """R of the QR factors of the stacked parts (D, N): at most D rows with the same Gram matrix."""
     gram = np.block([[left @ right.T for right in parts] for left in parts])
     length = np.sqrt(gram.diagonal())
-    if length.all() and np.linalg.eigvalsh(gram / length / length[:, None])[0] > 1e-4:
+    if length.all() and np.linalg.eigvalsh(gram / length / length[:, None])[0] > _WELL_CONDITIONED:
         return np.linalg.cholesky(gram).T  # far quicker, and exact enough unless nearly collinear
     rows = max(_BLOCK_ROWS, 8 * len(gram))  # blocks stay in cache
     blocks = [
@@ -86,10 +111,16 @@ def triangle(*parts: Array) -> Array:
 
 def is_cheap_to_factor(columns: int, rows: int) -> bool:
     """Whether a QR or an SVD takes no more than a few seconds."""
-    return (rows + 10 * columns) * columns**2 <= 2e10
+    return (rows + 10 * columns) * columns**2 <= _CHEAP_WORK
+
+
+def _blocks(x: Array) -> list[slice]:
+    rows = min(_BLOCK_ROWS, max(1, _BLOCK_VALUES // len(x)))
+    return [slice(start, start + rows) for start in range(0, x.shape[1], rows)]
 
 
 def _mean_and_spread(values: Array) -> tuple[float, float]:
+    values = np.asarray(values, float)
     if values.min() == values.max():
         return float(values[0]), 1.0
     return float(values.mean()), float(values.std())

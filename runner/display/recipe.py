@@ -7,21 +7,36 @@ from runner.errors import counted
 
 
 def recipe(config: Config, result: Result) -> str:
-    optimizer, train, model = config.optimizer, config.train, config.model
-    shape = f" {show(list(model.hidden))} {model.activation}" if model.name == "mlp" else ""
-    settings = [f"lr={show(result.lr)}" + " (auto)" * (optimizer.lr == "auto")]
-    settings += [f"momentum={show(result.momentum)}"] * bool(result.momentum)
-    settings += ["nesterov"] * optimizer.nesterov
-    settings += [f"weight_decay={show(optimizer.weight_decay)}"] * bool(optimizer.weight_decay)
+    train, schedule = config.train, config.scheduler
+    dataset = config.dataset.target or config.dataset.name
+    model = config.model.for_target(len(result.classes) if result.classes else None)
+    loss = config.loss.code or result.loss
     parts = [
-        f"dataset {config.dataset.target or config.dataset.name}"
-        + " (standardized)" * config.dataset.standardize,
-        f"model {model.target or result.model}{shape}",
-        f"loss {config.loss.target or result.loss}" + " (sum)" * (config.loss.reduction == "sum"),
-        f"optimizer {optimizer.target or optimizer.name} {' '.join(settings)}",
-        *[f"{config.scheduler.name} schedule"] * (config.scheduler.name != "constant"),
-        f"{result.epochs:,} of " * (result.epochs != train.epochs) + counted(train.epochs, "epoch"),
-        f"batches of {train.batch_size:,}" if train.batch_size else "full batch",
-        f"seed {config.seed}",
+        f"dataset {dataset} (standardized)" if config.dataset.standardize else f"dataset {dataset}",
+        f"model {model}",
+        f"loss {loss} (sum)" if config.loss.reduction == "sum" else f"loss {loss}",
+        " ".join(["optimizer", str(config.optimizer), *_settings(config, result)]),
     ]
-    return f"Task {config.task}: {', '.join(parts)}"
+    if schedule.warmup:
+        parts.append(f"{counted(schedule.warmup, 'epoch')} of warm-up")
+    if schedule.varies:
+        parts.append(f"{schedule} schedule")
+    planned = counted(train.epochs, "epoch")
+    parts.append(planned if result.epochs == train.epochs else f"{result.epochs:,} of {planned}")
+    parts.append(f"batches of {train.batch_size:,}" if train.batch_size else "full batch")
+    return f"Task {config.task}: {', '.join(parts)}, seed {config.seed}"
+
+
+def _settings(config: Config, result: Result) -> list[str]:
+    """Those that are in use, with `auto` as it was decided."""
+    given, words = vars(config.optimizer), []
+    for key in ("lr", "momentum", "nesterov", "weight_decay", "clip"):
+        value = getattr(result, key, None)
+        value = given.get(key) if value is None else value
+        if value is True:
+            words.append(key)
+        elif given.get(key) == "auto" and key != "momentum":
+            words.append(f"{key}={show(value)} (auto)")
+        elif value or key == "lr":
+            words.append(f"{key}={show(value)}")
+    return words

@@ -43,8 +43,7 @@ class Cluster:
         return 2 * max(1, self.client.scheduler_info()["total_threads"])
 
     def submit(self, problem: Problem, work: Work) -> Future[Slice]:
-        if problem.users_code or work.recipe.method.torch_class:
-            _send_source_of_modules_in(self.origin)
+        _send_source_of_modules_in(self.origin, problem, work)
         # Sent as a task, not scattered: the scheduler can then redo it if its worker dies.
         sent = self._sent.pop(id(problem), None)
         if sent is None:
@@ -58,8 +57,11 @@ class Cluster:
         return future
 
 
-def _send_source_of_modules_in(origin: Path) -> None:
+def _send_source_of_modules_in(origin: Path, problem: Problem, work: Work) -> None:
     """A worker could not import the user's modules, so they are pickled whole."""
+    parts = [work.recipe.optimizer, work.recipe.schedule, *problem.metrics]
+    if not (problem.runs_code or any(part.code for part in parts)):
+        return
     for name, module in list(sys.modules.items()):
         top, file = name.partition(".")[0], getattr(module, "__dict__", {}).get("__file__")
         if top != "runner" and str(file).startswith(os.path.join(origin, top)):
@@ -69,7 +71,8 @@ def _send_source_of_modules_in(origin: Path) -> None:
 def _train(problem: Problem, packed: bytes) -> Slice:
     _keep_freed_memory()
     work: Work = cloudpickle.loads(packed)
-    return work.train(problem, _SLICE_SECONDS, threads=1)  # Dask runs a task on each core
+    torch.set_num_threads(1)  # Dask runs a task on each core
+    return work.train(problem, _SLICE_SECONDS, sent=True)
 
 
 @cache

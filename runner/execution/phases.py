@@ -6,7 +6,8 @@ from pathlib import Path
 
 from runner.display import terminal
 from runner.errors import Unfinished
-from runner.execution.scheduling import Execution
+from runner.execution.restoring import regrouped
+from runner.execution.scheduling import Scheduler
 from runner.execution.setup import Setups
 from runner.execution.workers import Workers, in_process
 from runner.store.plan import Plan, PlannedRun
@@ -42,4 +43,5 @@ def train(
     workers: Workers,
 ) -> None:
     with terminal.progress_bar(len(wanted)) as on_progress:
-        Execution(folder, plan.origin, setups, workers, on_progress).run(stacks, wanted)
+        scheduler = Scheduler(folder, plan.origin, setups, workers, wanted, on_progress)
+        scheduler.train(regrouped(folder, stacks, wanted))

@@ -20,7 +20,7 @@ from runner.data.load import Loader
 from runner.errors import UserError
 from runner.execution import grouping, hydra_job, phases
 from runner.execution.request import Request, value_in
-from runner.execution.scheduling import Execution
+from runner.execution.scheduling import Scheduler
 from runner.execution.setup import Setups
 from runner.execution.workers import Workers, in_process
 from runner.store import run_files
@@ -43,7 +43,7 @@ def train_job(folder: Path, origin: str, runs: dict[str, PlannedRun], config: Di
     usercode.search_in(Path(origin))
     with in_process() as workers:
         setups = Setups(Loader(Path(origin), folder))
-        Execution(folder, origin, setups, workers, lambda runs: None).run([[run]], {run.name})
+        Scheduler(folder, origin, setups, workers, {run.name}, lambda runs: None).train([[run]])
     return _cost(folder / run.name)
 
 

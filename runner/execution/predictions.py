@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from runner.analysis import scores
 from runner.errors import UserError
 from runner.execution import inference, new_rows
+from runner.parts.metrics import probabilities
 from runner.store import files, run_files
 from runner.store.model import SharedModel
 from runner.tables.options import Dialect
@@ -125,7 +125,7 @@ def _model(folder: Path) -> SharedModel:
 def _answers(model: SharedModel, inputs: new_rows.Inputs, folder: Path) -> Array:
     """Amounts (N,), or probabilities (C, N)."""
     z = inference.outputs(model, inputs.x, folder)
-    return z if model.schema.classes is None else scores.probabilities(z)
+    return z if model.schema.classes is None else probabilities(z)
 
 
 def _kept(rows: Sheet | np.ndarray, names: list[str]) -> dict[str, list[Any]]:

@@ -1,72 +1,107 @@
-"""Builds what runs share from a config: scaled tensors, the network, the loss and the landscape."""
+"""What runs share, built from a config: the data, the problem and its landscape."""
 
-import inspect
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from runner import usercode
 from runner.analysis import scores
 from runner.analysis.landscape import Landscape
 from runner.analysis.scene import Scene, frame_epochs
-from runner.config.schema import Config, LossConfig
+from runner.config.schema import Config
 from runner.data.load import Loader
 from runner.data.prepared import Data
-from runner.data.scaling import Scaling, is_cheap_to_factor, triangle
-from runner.errors import UserError, suggest
+from runner.errors import UserError
+from runner.parts.optimizers import Optimizer
 from runner.store.plan import PlannedRun
 from runner.tables.table import Array
-from runner.training.build import build_network
-from runner.training.custom import FunctionLoss, Module
-from runner.training.loop import Recipe
-from runner.training.losses import L1, LOSSES, Loss, built_in_loss
-from runner.training.networks import Linear
-from runner.training.optimizers import RULES, Method
-from runner.training.problem import Problem, Split
+from runner.training import inputs
+from runner.training.building import build_problem, whitens
+from runner.training.problem import Problem
+from runner.training.recipe import Recipe
+from runner.training.tuning import Bound
 
 
 @dataclass(frozen=True)
 class Setup:
     data: Data
-    scaling: Scaling
     problem: Problem
     landscape: Landscape
 
-    @property
-    def is_linear(self) -> bool:
-        return isinstance(self.problem.network, Linear)
+    def recipe(self, config: Config) -> Recipe:
+        """With `momentum=auto` decided."""
+        frames = frame_epochs(config.train) if config.plot.animate else frozenset()
+        recipe = Recipe(config.optimizer, config.scheduler, config.train, frames)
+        return replace(recipe, optimizer=self._decided(recipe))
+
+    def bound(self, recipe: Recipe) -> Bound:
+        """What the curvature says about the rate of full-batch steps on a linear model."""
+        steepest = self._steepest(recipe)
+        if steepest is None:
+            return Bound()
+        exact = self.problem.loss.quadratic and recipe.schedule.is_constant
+        separable = self.landscape.solution(recipe.optimizer.penalty).separable
+        return Bound(recipe.optimizer.stable_rate(steepest), binding=exact or separable)
+
+    def own_weights(self, theta: Tensor | np.ndarray) -> Array:
+        """A linear model's (..., P) as trained -> (..., C, D + 1) in the data's own units."""
+        values = np.asarray(theta.cpu() if isinstance(theta, Tensor) else theta).astype(float)
+        shape = (*values.shape[:-1], self.data.schema.outputs, -1)
+        return self.problem.scaling.own_weights(values.reshape(shape))
 
     @cached_property
     def scene(self) -> tuple[Scene, Tensor]:
-        scene, inputs = Scene.of(self.data)
-        return scene, torch.from_numpy(self.scaling.inputs(inputs)).to(self.problem.train.x)
+        """With the inputs at which it needs outputs: a grid, if the model can take one."""
+        problem = self.problem
+        if not problem.scaling.keeps_type:
+            scene, x = self._scene(plot_inputs=True)
+            if inputs.accepted(problem.network, x):
+                return scene, x
+        return self._scene(plot_inputs=False)
 
     @cached_property
-    def guess_scores(self) -> dict[str, float]:
-        return scores.constant_guess(self.data.y, self.problem.classifies)
+    def probe(self) -> Tensor | None:
+        """Made-up inputs, whose outputs later show whether a user's module is still the same."""
+        return inputs.made_up(self.problem.network) if self.problem.network.code else None
+
+    @cached_property
+    def constant_scores(self) -> dict[str, float]:
+        return scores.of_constant_guess(self.problem)
 
     @cached_property
     def input_sizes(self) -> Array:
         """The root mean square of each input in the data's own units, then 1 for the bias."""
-        return np.array(
-            [*(math.sqrt(x @ x / len(x)) for x in np.asarray(self.data.x["train"], float)), 1]
-        )
+        columns = (np.asarray(column, float) for column in self.data.x["train"])
+        return np.array([*(math.sqrt(x @ x / len(x)) for x in columns), 1])
 
-    @torch.no_grad()
-    def outputs(self, theta: Tensor, x: Tensor) -> Array:
-        """One run's logits, or its predictions in the data's own units."""
-        z = self.problem.network.forward(theta.to(x)[None], x)[0]
-        return self.scaling.own_outputs(z.cpu().double().numpy())
+    def _scene(self, plot_inputs: bool) -> tuple[Scene, Tensor]:
+        scene, x = Scene.of(self.data, plot_inputs)
+        problem, data = self.problem, self.data
+        tensor = inputs.as_tensor(x, data.model, data.schema, problem.scaling, problem.precision)
+        return scene, tensor.to(problem.train.x.device)
 
-    def own_weights(self, theta: Tensor) -> Array:
-        """(..., P) as trained -> (..., C, D + 1) in the data's own units."""
-        shape = (*theta.shape[:-1], self.data.schema.outputs, -1)
-        return self.scaling.own_weights(theta.double().numpy().reshape(shape))
+    def _decided(self, recipe: Recipe) -> Optimizer:
+        optimizer, loss, steepest = recipe.optimizer, self.problem.loss, self._steepest(recipe)
+        condition = None
+        if steepest is not None and math.isnan(optimizer.settings.get("momentum", 0)):
+            solution = self.landscape.solution(optimizer.penalty)
+            if solution.separable:
+                condition = math.inf
+            elif solution.curvature > 0:
+                condition = max(1, (steepest + (optimizer.penalty or 0)) / solution.curvature)
+        bounded = self.problem.network.linear and loss.max_curvature is not None
+        return optimizer.decided(condition, flattens=bounded and not loss.quadratic)
+
+    def _steepest(self, recipe: Recipe) -> float | None:
+        curvature = self.problem.loss.max_curvature
+        full_batch = recipe.steps_per_epoch(self.problem) == 1
+        if not (curvature and full_batch and self.problem.network.linear):
+            return None
+        spectra = self.landscape.spectra
+        return None if spectra is None else curvature * spectra.trained.most
 
 
 class Setups:
@@ -79,8 +114,10 @@ class Setups:
     def get(self, config: Config) -> Setup:
         key = setup_key(config)
         if self._last is None or self._last[0] != key:
-            self._last = None
-            self._last = key, _build(config, self.loader.load(config))
+            self._last = None  # frees its memory first
+            data = self.loader.load(config)
+            problem = build_problem(config, data)
+            self._last = key, Setup(data, problem, Landscape(problem, data))
         return self._last[1]
 
     def for_runs(self, runs: Sequence[PlannedRun]) -> Setup:
@@ -97,108 +134,6 @@ class Setups:
 
 
 def setup_key(config: Config) -> str:
-    train = config.train
-    return repr(
-        (config.dataset, config.model, config.loss, _whitens(config), train.dtype, train.device)
-    )
-
-
-def recipe_of(config: Config) -> Recipe:
-    optimizer = config.optimizer
-    torch_class = None
-    if optimizer.target:
-        torch_class = usercode.locate("optimizer", optimizer.target)
-        usercode.check_call("optimizer", torch_class, {**optimizer.options, "lr": 1}, positional=1)
-        try:
-            torch_class([torch.zeros(2, 2)], lr=1, **optimizer.options)
-        except (TypeError, ValueError) as error:
-            raise UserError(
-                f"optimizer._target_={optimizer.target}: {error}. Change that."
-            ) from error
-    elif optimizer.rule not in RULES:
-        raise UserError(f"Unknown optimizer '{optimizer.name}'. {suggest(optimizer.name, RULES)}")
-    frames = frame_epochs(config.train) if config.plot.animate else frozenset()
-    return Recipe(Method(optimizer, torch_class), config.scheduler, config.train, frames)
-
-
-def _whitens(config: Config) -> bool:
-    """Weight decay is defined on standardized weights, so it rules whitening out."""
-    wanted = config.dataset.standardize and config.dataset.whiten
-    return wanted and config.model.is_linear and config.optimizer.penalty == 0
-
-
-def _build(config: Config, data: Data) -> Setup:
-    device, dtype = _device(config.train.device), getattr(torch, config.train.dtype)
-    classifies, averaged = data.schema.classes is not None, config.loss.reduction == "mean"
-    scaling = Scaling.identity(len(data.schema.inputs))
-    if config.dataset.standardize:
-        target = None if classifies else data.y["train"]
-        scaling = Scaling.fit(np.asarray(data.x["train"], float), target, _whitens(config))
-    loss = _loss(replace(config.loss, name=data.loss), scaling, data.model == "logistic")
-
-    splits, exact = {}, {}
-    for name, y in data.y.items():
-        x, y = scaling.inputs(data.x[name]), scaling.target(y)
-        if data.schema.outputs > 1:
-            y = (y == np.arange(data.schema.outputs)[:, None]).astype(float)
-        rows = whole = torch.from_numpy(x), torch.from_numpy(y)
-        if config.model.is_linear and loss.squared and _worth_compressing(*x.shape):
-            few = torch.from_numpy(triangle(x, y[None]).T.copy())
-            whole = few[:-1], few[-1]
-        scale = 1 / x.shape[1] if averaged else 1.0
-        exact[name] = (*whole, scale)
-        x_on, y_on = (tensor.to(device, dtype) for tensor in rows)
-        few_x, few_y = (x_on, y_on) if whole is rows else (t.to(device, dtype) for t in whole)
-        splits[name] = Split(x_on, y_on, (few_x, few_y, scale))
-
-    train, unit = splits["train"], scaling.y_scale**loss.power
-    network = build_network(config.model, data.schema.outputs, train.x[:, :7])
-    takes_logits = data.loss in ("bce", "cross_entropy")
-    if takes_logits and isinstance(network, Module) and network.ends_in_probabilities():
-        raise UserError(
-            f"{config.model.target} ends in a sigmoid or softmax, which loss={data.loss} applies "
-            "itself. Remove it from the model, so that it returns logits."
-        )
-    baseline = _constant_loss(loss, train.y, classifies) * train.whole[2] * unit
-    problem = Problem(splits, network, loss, averaged, classifies, unit, baseline)
-    landscape = Landscape(exact["train"], train.rows, loss, config.model.is_linear)
-    return Setup(data, scaling, problem, landscape)
-
-
-def _worth_compressing(columns: int, rows: int) -> bool:
-    """A linear model's squared loss sees only the Gram matrix, which D + 2 rows can carry."""
-    return rows > max(500, 4 * columns) and is_cheap_to_factor(columns, rows)
-
-
-def _loss(config: LossConfig, scaling: Scaling, logistic: bool) -> Loss:
-    if config.target:
-        found = usercode.locate("loss", config.target)
-        is_class = inspect.isclass(found)
-        usercode.check_call("loss", found, config.options, positional=0 if is_class else 2)
-        function = found(**config.options) if is_class else partial(found, **config.options)
-        return FunctionLoss(function, scaling.y_shift, scaling.y_scale)
-    if config.name not in LOSSES:
-        raise UserError(f"Unknown loss '{config.name}'. {suggest(config.name, LOSSES)}")
-    return built_in_loss(config, scaling.y_scale, logistic)
-
-
-@torch.no_grad()
-def _constant_loss(loss: Loss, y: Tensor, classifies: bool) -> float:
-    guess = y.median() if isinstance(loss, L1) else y.mean(-1, keepdim=True)
-    if classifies:
-        guess = guess.clamp(min=1e-6).log() if y.dim() == 2 else guess.logit(1e-6)
-    return float(loss.total(guess.expand_as(y)[None].clone(), y))
-
-
-def _device(name: str) -> torch.device:
-    kind, _, index = name.partition(":")
-    if name == "cpu":
-        return torch.device(name)
-    if kind != "cuda" or not (index or "0").isdecimal():
-        raise UserError(f"train.device={name} is not valid. Use cpu, cuda or cuda:N.")
-    if int(index or 0) >= torch.cuda.device_count():
-        raise UserError(
-            f"train.device={name}, but torch {torch.__version__} sees {torch.cuda.device_count()} "
-            "CUDA devices. Use train.device=cpu, or install a CUDA build of torch beside a GPU."
-        )
-    return torch.device(name)
+    """Equal for configs that share a setup."""
+    parts = config.dataset, config.model, config.loss, config.metrics, config.rank_by
+    return repr((parts, whitens(config), config.train.dtype, config.train.device))

@@ -2,35 +2,32 @@
 
 import time
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from runner.errors import Unfinished
-from runner.execution import start
-from runner.execution.outcome import Outcome
-from runner.execution.setup import Setup, recipe_of
+from runner.execution import results
+from runner.execution.ending import Ending
+from runner.execution.first_state import first_state
+from runner.execution.restoring import Group, Progress
+from runner.execution.setup import Setup
+from runner.execution.workers import Slice, Work
 from runner.store import checkpoints
 from runner.store.checkpoints import Checkpoint
 from runner.store.history import History
-from runner.store.plan import PlannedRun
 from runner.store.runs import Writer
-from runner.training.loop import Rows, is_done, total_steps
+from runner.training.records import Records
 from runner.training.state import State, Stop
+from runner.training.steps import check_recipe
 
 PUBLISH_SECONDS = 2.0  # between updates for TensorBoard
 CHECKPOINT_SECONDS = 3.0
 _CHECKPOINT_SHARE = 0.01  # slow saves are spaced out to take no more of the time than this
-
-
-@dataclass(frozen=True)
-class Progress:
-    """Replaced as a whole, so that an interrupt never finds the state and history out of step."""
-
-    state: State
-    parts: tuple[History, ...] = ()  # each column is (rows, runs)
+_RETRY_FACTOR = 1 / 3  # for a rate that `auto` chose on a shortened trial and that then diverged
+_LOWEST_RETRY = 1e-30  # below it, the rate is not what is wrong
+_SAME_LOSS = 1e-3  # relative; rounding on another machine stays far below it
 
 
 class Stack:
@@ -38,23 +35,27 @@ class Stack:
         self,
         folder: Path,
         origin: str,
-        runs: list[PlannedRun],
+        group: Group,
         wanted: Collection[str],
         setup: Setup,
-        progress: Progress | None = None,
+        pause_at: int | None = None,
     ) -> None:
-        """All `runs` train, to round as they did before a crash. Only the `wanted` are written."""
-        self.folder, self.origin, self.runs, self.setup = folder, origin, runs, setup
-        self.names = [run.name for run in runs]
+        """Only the `wanted` runs are written. With `pause_at`, it trains up to that epoch."""
+        self.folder, self.origin, self.runs, self.setup = folder, origin, group.runs, setup
+        self.names = [run.name for run in self.runs]
         self.unwritten = [k for k, name in enumerate(self.names) if name in wanted]
         self.weight = len(self.unwritten)
-        self.configs = [run.config for run in runs]
-        self.recipe = recipe_of(self.configs[0])
-        self.progress = progress or Progress(start.first_state(setup, self.configs))
-        if self.state.theta.shape[1] != setup.problem.network.size:
-            reason = "The model no longer has the shape of its stored weights. Restore its code."
-            raise Unfinished(reason, folder)
-        self.writers = [Writer(folder, run, origin) for run in runs]
+        self.writers = [Writer(folder, run, origin) for run in self.runs]
+        self.configs = [run.config for run in self.runs]
+        self.recipes = [setup.recipe(config) for config in self.configs]
+        seeds = [config.seed for config in self.configs]
+        self.problem = setup.problem.for_seed(seeds[0])
+        self.progress = group.progress or Progress(first_state(setup, self.recipes, seeds))
+        if group.lr is not None:
+            self.state.settings["lr"][0] = group.lr
+        if group.progress:
+            self._take_up_stored_state()
+        self.work = self._work(pause_at)
         self._publish_at = time.monotonic() + PUBLISH_SECONDS
         self._checkpoint_at = time.monotonic() + CHECKPOINT_SECONDS
 
@@ -64,31 +65,29 @@ class Stack:
 
     @property
     def done(self) -> bool:
-        return bool(self.progress.parts) and is_done(self.setup.problem, self.recipe, self.state)
+        arrived = self.state.step >= self.work.until or not self.state.running
+        return arrived and bool(self.progress.pieces)
 
     @property
     def share_done(self) -> float:
-        return (
-            1
-            if self.done
-            else self.state.step / max(1, total_steps(self.setup.problem, self.recipe))
-        )
+        return 1 if self.done else self.state.step / max(1, self.work.until)
 
-    def absorb(self, state: State, rows: list[Rows]) -> None:
-        parts = (
-            [self._named({key: torch.cat([r[key] for r in rows]) for key in rows[0]})]
-            if rows
-            else []
-        )
-        self.progress = Progress(state, (*self.progress.parts, *parts))
+    def absorb(self, trained: Slice) -> None:
+        pieces = self.progress.pieces
+        if trained.records:
+            pieces += (self._named(_concatenated(trained.records)),)
+        self.progress = Progress(trained.state, pieces)
+        self.work.state = trained.state
 
     def save_if_due(self) -> None:
         if time.monotonic() >= self._publish_at:
             for k in self.unwritten:
-                lr, momentum = float(self.state.lr[k]), float(self.state.momentum[k])
+                run = self.state.run(k)
+                lr, momentum = float(run.settings["lr"]), run.setting("momentum") or 0.0
                 self.writers[k].publish(self._history_of(k), lr, momentum)
             self._publish_at = time.monotonic() + PUBLISH_SECONDS
-        if (began := time.monotonic()) >= self._checkpoint_at:
+        began = time.monotonic()
+        if began >= self._checkpoint_at:
             self.checkpoint()
             pause = max(CHECKPOINT_SECONDS, (time.monotonic() - began) / _CHECKPOINT_SHARE)
             self._checkpoint_at = time.monotonic() + pause
@@ -96,33 +95,72 @@ class Stack:
     def checkpoint(self) -> None:
         Checkpoint(self.names, self.state, self._history()).write(self.folder)
 
+    def set_aside(self) -> Group:
+        """After an error: its runs with their progress, which is saved."""
+        if not self.state.step:
+            return Group(self.runs)
+        self.checkpoint()
+        return Group(self.runs, self.progress)
+
     @np.errstate(all="ignore")  # diverged runs are full of infinities
-    def write_runs(self) -> list[tuple[PlannedRun, float]]:
-        """Write the runs as they stand, but return any whose `auto` rate diverged, with it."""
-        states, retries = self.state.split(), []
-        while self.unwritten:
-            k = self.unwritten[0]
-            run, config = self.runs[k], self.configs[k]
-            outcome = Outcome(self.setup, config, states[k], self._history_of(k))
-            lr = states[k]["lr"]
-            if config.optimizer.lr == "auto" and outcome.stop == Stop.DIVERGED and lr > 1e-30:
-                retries.append((run, lr))
+    def write_runs(self) -> list[Group]:
+        """Write the runs as they stand. Those whose `auto` rate diverged are returned instead."""
+        endings = {k: self._ending(k) for k in self.unwritten}
+        scores = results.final_scores(self.problem, endings)
+        retries = []
+        for k, ending in endings.items():
+            lr = float(ending.state.settings["lr"])
+            chosen = self.configs[k].optimizer.lr == "auto"
+            if chosen and ending.stop == Stop.DIVERGED and lr > _LOWEST_RETRY:
+                retries.append(Group([self.runs[k]], lr=lr * _RETRY_FACTOR))
             else:
-                model = outcome.stored_model(self.origin)
-                self.writers[k].save(
-                    outcome.result(), outcome.history, model, self.setup.data.roles
-                )
-            self.unwritten.pop(0)
+                result = results.result(self.setup, self.configs[k], ending, scores.get(k))
+                model = results.stored_model(self.setup, ending, self.origin)
+                self.writers[k].save(result, ending.history, model, self.setup.data.roles)
+            self.unwritten.remove(k)
         if self.done:
             checkpoints.remove(self.folder, self.names)
         return retries
 
+    def _work(self, pause_at: int | None) -> Work:
+        recipe = self.recipes[0]
+        epochs = recipe.train.epochs if pause_at is None else min(pause_at, recipe.train.epochs)
+        unchosen = self.state.settings["lr"].isnan().nonzero().flatten().tolist()
+        for each in (recipe, *(self.recipes[k] for k in unchosen)):
+            check_recipe(self.problem, each)  # also finds the user's code, which a worker could not
+        bounds = {k: (self.recipes[k], self.setup.bound(self.recipes[k])) for k in unchosen}
+        return Work(recipe, self.state, epochs * recipe.steps_per_epoch(self.problem), bounds)
+
+    def _ending(self, k: int) -> Ending:
+        return Ending(self.problem, self.recipes[k], self.state.run(k), self._history_of(k))
+
+    def _take_up_stored_state(self) -> None:
+        """Give a stored state what it lacks, and refuse one that the code no longer fits."""
+        state, network = self.state, self.problem.network
+        if state.theta.shape[1] != network.size:
+            reason = "The model no longer has the shape of its stored weights. Restore its code."
+            raise Unfinished(reason, self.folder)
+        fresh = first_state(self.setup, self.recipes, state.seed.tolist())
+        state.settings = {key: state.settings.get(key, v) for key, v in fresh.settings.items()}
+        state.draws = state.draws or fresh.draws
+        state.theta, state.kept = state.theta.to(network.dtype), state.kept.to(network.dtype)
+        if self.problem.runs_code and state.running:
+            self._refuse_changed_code(self._ending(state.running[0]))
+
+    def _refuse_changed_code(self, ending: Ending) -> None:
+        problem = self.problem
+        kept = ending.state.kept.to(problem.train.x.device)
+        then = ending.history["train_loss"][ending.kept_row]
+        now = problem.measure(kept, problem.train, metrics=())["loss"][0]
+        if abs(now - then) > _SAME_LOSS * (abs(then) + _SAME_LOSS * abs(problem.baseline)):
+            code = " or ".join(filter(None, (problem.network.code, problem.loss.code)))
+            reason = f"{code} has changed: stored weights had a loss of {then:.6g}, now {now:.6g}."
+            raise Unfinished(f"{reason} Restore its code.", self.folder)
+
     def _history(self) -> History:
-        parts = self.progress.parts
-        if len(parts) > 1:
-            whole = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-            self.progress = replace(self.progress, parts=(whole,))
-        return self.progress.parts[0]
+        if len(self.progress.pieces) > 1:
+            self.progress = replace(self.progress, pieces=(_concatenated(self.progress.pieces),))
+        return self.progress.pieces[0]
 
     def _history_of(self, k: int) -> History:
         """One run's rows, up to its stop."""
@@ -134,14 +172,24 @@ class Stack:
         return {name: values[:end, k] for name, values in columns.items() if name != unknown}
 
     @np.errstate(all="ignore")
-    def _named(self, rows: Rows) -> History:
+    def _named(self, records: Records) -> History:
         """With a column for each weight, in the data's own units, in place of `theta`."""
-        theta = rows.pop("theta", None)
-        columns = {name: values.numpy() for name, values in rows.items()}
+        theta = records.pop("theta", None)
         if theta is not None:
             own, schema = self.setup.own_weights(theta), self.setup.data.schema
             names = [*(f"weight/{name}" for name in schema.inputs), "bias"]
             for c in range(schema.outputs):
                 suffix = f"/{schema.classes[c]}" if schema.classes and schema.outputs > 1 else ""
-                columns |= {name + suffix: own[..., c, d] for d, name in enumerate(names)}
-        return columns
+                records |= {name + suffix: own[..., c, d] for d, name in enumerate(names)}
+        return records
+
+
+def _concatenated(pieces: Collection[History]) -> History:
+    """With the last piece's columns. Stored rows may lack some, which are NaN there."""
+    *_, last = pieces
+    return {
+        name: np.concatenate(
+            [p[name] if name in p else np.full_like(p["epoch"], np.nan) for p in pieces]
+        )
+        for name in last
+    }

@@ -1,44 +1,51 @@
-"""Where a stack's training happens: in this process, or on a Dask cluster."""
+"""Where a stack's next slice of training happens: in this process, or on a Dask cluster."""
 
-import os
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import contextmanager
-from copy import copy
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 
 from runner.training import cost
-from runner.training.loop import Recipe, Rows, advance
+from runner.training.loop import Loop
 from runner.training.problem import Problem
+from runner.training.recipe import Recipe
+from runner.training.records import Records
 from runner.training.state import State
 from runner.training.tuning import Bound, choose_rate
 
-Slice = tuple[State, list[Rows]]
-
-THREADS = min(4, os.cpu_count() or 1)  # that train a stack each; more would queue for the GIL
-THREAD_SECONDS = 2.5e-5  # of arithmetic in a step, from which a thread for each stack pays
-_TORCH_THREAD_SECONDS = 2e-4  # and from which torch's own threads pay for a lone stack
-_SLICE_SECONDS = 0.25
+_SLICE_SECONDS = 0.25  # at most this much is lost to Ctrl-C
+_THREADS_PAY_FROM = 2e-4  # seconds of arithmetic in a step; below it, waking them costs more
 
 
-@dataclass(frozen=True)
+class Slice(NamedTuple):
+    state: State
+    records: list[Records]
+
+
+@dataclass
 class Work:
+    """A stack's training, which goes on from `state` up to step `until`."""
+
     recipe: Recipe
     state: State
-    unchosen: dict[int, Bound]  # the runs whose rate is still to be chosen
-    alone: bool  # whether this is the only stack
+    until: int
+    unchosen: dict[int, tuple[Recipe, Bound]]  # the runs whose rate is still to be chosen
+    loop: Loop | None = None  # stays alive between slices, unless they are sent elsewhere
 
-    def train(self, problem: Problem, seconds: float, threads: int) -> Slice:
-        torch.set_num_threads(threads)
-        state = copy(self.state)
-        if self.unchosen:
-            state.lr, runs = state.lr.clone(), state.split()
-            for k, bound in self.unchosen.items():
-                state.lr[k] = choose_rate(problem, self.recipe, State.join([runs[k]]), bound)
-        return advance(problem, self.recipe, state, seconds)
+    def train(self, problem: Problem, seconds: float, sent: bool = False) -> Slice:
+        if self.loop is None:
+            problem, state = problem.for_seed(int(self.state.seed[0])), self.state.to("cpu")
+            for k in state.settings["lr"].isnan().nonzero().flatten().tolist():
+                recipe, bound = self.unchosen[k]
+                state.settings["lr"][k] = choose_rate(problem, recipe, state.select([k]), bound)
+            self.loop = Loop(problem, self.recipe, state)
+        records = self.loop.advance(seconds, self.until)
+        if sent and not self.loop.state.restorable:  # the next slice would have to start again
+            records += self.loop.advance(until=self.until)
+        return Slice(self.loop.state.to("cpu"), records)
 
 
 class Workers(Protocol):
@@ -51,19 +58,15 @@ class Workers(Protocol):
 
 @dataclass
 class InProcess:
-    pool: ThreadPoolExecutor
-    cores: int
-    capacity = THREADS
+    threads: int
+    capacity = 1
 
     def submit(self, problem: Problem, work: Work) -> Future[Slice]:
-        load = cost.arithmetic_seconds(problem, work.recipe.train, len(work.state))
-        shares = not (work.alone or problem.users_code or work.recipe.method.torch_class)
-        if shares and load >= THREAD_SECONDS and not work.unchosen:  # a search outlasts a Ctrl-C
-            return self.pool.submit(work.train, problem, _SLICE_SECONDS, 1)
-        threads = self.cores if not shares and load >= _TORCH_THREAD_SECONDS else 1
+        load = cost.arithmetic_seconds(problem, work.recipe, len(work.state))
+        torch.set_num_threads(self.threads if load >= _THREADS_PAY_FROM else 1)
         future: Future[Slice] = Future()
         try:
-            future.set_result(work.train(problem, _SLICE_SECONDS, threads))
+            future.set_result(work.train(problem, _SLICE_SECONDS))
         except Exception as error:
             future.set_exception(error)
         return future
@@ -71,9 +74,8 @@ class InProcess:
 
 @contextmanager
 def in_process() -> Iterator[Workers]:
-    cores = torch.get_num_threads()
+    threads = torch.get_num_threads()
     try:
-        with ThreadPoolExecutor(THREADS) as pool:
-            yield InProcess(pool, cores)
+        yield InProcess(threads)
     finally:
-        torch.set_num_threads(cores)
+        torch.set_num_threads(threads)

@@ -1,6 +1,17 @@
 """Scores that do not depend on the loss that a run trained with."""
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from runner import usercode
+from runner.errors import UserError
+from runner.parts.part import Own, Part, Registry
+from runner.tables.table import Array
 
 
 @dataclass(frozen=True)
@@ -12,13 +23,221 @@ class Scale:
     unit: str  # values compare only where this is equal
 
 
-CLASS_SCALES = {
-    "accuracy": Scale("accuracy", True, "share of rows"),
-    "auc": Scale("AUC", True, "share of pairs"),
-    "log_loss": Scale("log loss", False, "nats"),
-    "rmse": Scale("RMSE", False, "probability"),
-}
-NUMBER_SCALES = {
-    "r2": Scale("R²", True, "share of variance"),
-    "rmse": Scale("RMSE", False, "target"),
-}
+@dataclass(frozen=True)
+class Answers:
+    """What K runs say about N rows, beside the truth."""
+
+    z: Array  # predictions (K, N); or logits, (K, N) for two classes and else (K, C, N)
+    y: np.ndarray  # (N,): numbers, or positions among the classes
+    classes: int | None
+
+    @cached_property
+    def predicted(self) -> np.ndarray:
+        """(K, N) classes."""
+        return self.z > 0 if self.z.ndim == 2 else self.z.argmax(1)
+
+    @cached_property
+    def log_probabilities(self) -> Array:
+        """(K, C, N)"""
+        z = np.stack([np.zeros_like(self.z), self.z], 1) if self.z.ndim == 2 else self.z
+        z = z - z.max(1, keepdims=True)
+        return z - np.log(np.exp(z).sum(1, keepdims=True))
+
+    @cached_property
+    def is_class(self) -> np.ndarray:
+        """(C, N)"""
+        return self.y == np.arange(self.classes or 0)[:, None]
+
+    @cached_property
+    def confusion(self) -> np.ndarray:
+        """(K, C, C) counts, by actual and then predicted class."""
+        assert self.classes
+        runs, cells = len(self.z), self.classes**2
+        cell = np.arange(runs)[:, None] * cells + self.y.astype(int) * self.classes + self.predicted
+        return np.bincount(cell.ravel(), minlength=runs * cells).reshape(runs, self.classes, -1)
+
+
+def probabilities(z: Array) -> Array:
+    """(C, N), from one run's logits: one a row (N,), or one for each class (C, N)."""
+    return np.exp(Answers(z[None], np.empty(0), None).log_probabilities[0])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metric(Part, ABC):
+    for_numbers: ClassVar[Scale | None]  # None where it does not apply
+    for_classes: ClassVar[Scale | None]
+    every_row: ClassVar[bool]  # whether history always has it, or only when it ranks the runs
+
+    @abstractmethod
+    def score(self, answers: Answers) -> Array:
+        """(K,)"""
+
+    def scale(self, classes: int | None) -> Scale | None:
+        return self.for_classes if classes else self.for_numbers
+
+
+METRICS = Registry[Metric]("metric")
+
+
+@METRICS.add("accuracy")
+class Accuracy(Metric):
+    for_numbers = None
+    for_classes = Scale("accuracy", True, "share of rows")
+    every_row = True
+
+    def score(self, answers: Answers) -> Array:
+        actual = answers.y.astype(answers.predicted.dtype)
+        return np.count_nonzero(answers.predicted == actual, axis=-1) / len(actual)
+
+
+@METRICS.add("auc")
+class Auc(Metric):
+    """The chance that a positive row outscores a negative one. Each class meets all the rest."""
+
+    for_numbers = None
+    for_classes = Scale("AUC", True, "share of pairs")
+    every_row = False
+
+    def score(self, answers: Answers) -> Array:
+        logs, is_class = answers.log_probabilities, answers.is_class
+        if answers.classes == 2:
+            return np.array([self._area(run[1] - run[0], is_class[1]) for run in logs])
+        present = np.flatnonzero(is_class.any(1))
+        return np.mean([[self._area(run[c], is_class[c]) for c in present] for run in logs], 1)
+
+    @staticmethod
+    def _area(scores: Array, positive: np.ndarray) -> float:
+        yes, no = np.sort(scores[positive]), np.sort(scores[~positive])
+        if not len(yes) or not len(no):
+            return np.nan
+        twice_the_wins = no.searchsorted(yes, "left").sum() + no.searchsorted(yes, "right").sum()
+        return float(twice_the_wins / (2 * len(yes) * len(no)))  # a tie counts as half
+
+
+@METRICS.add("log_loss")
+class LogLoss(Metric):
+    for_numbers = None
+    for_classes = Scale("log loss", False, "nats")
+    every_row = False
+
+    def score(self, answers: Answers) -> Array:
+        return -answers.log_probabilities[:, answers.is_class].mean(-1)
+
+
+class _FromConfusion(Metric):
+    """Of the positive class. With more classes, the mean over those that occur or are predicted."""
+
+    for_numbers = None
+    every_row = False
+
+    def score(self, answers: Answers) -> Array:
+        counts = answers.confusion
+        hits, actual, predicted = counts.diagonal(0, 1, 2), counts.sum(2), counts.sum(1)
+        shares = hits / np.maximum(self.out_of(actual, predicted), 0.5)  # 0 of 0 counts as 0
+        return (
+            shares[:, 1] if answers.classes == 2 else shares.mean(1, where=actual + predicted > 0)
+        )
+
+    @abstractmethod
+    def out_of(self, actual: np.ndarray, predicted: np.ndarray) -> np.ndarray: ...
+
+
+@METRICS.add("precision")
+class Precision(_FromConfusion):
+    for_classes = Scale("precision", True, "share of predicted rows")
+
+    def out_of(self, actual: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        return predicted
+
+
+@METRICS.add("recall")
+class Recall(_FromConfusion):
+    for_classes = Scale("recall", True, "share of actual rows")
+
+    def out_of(self, actual: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        return actual
+
+
+@METRICS.add("f1")
+class F1(_FromConfusion):
+    for_classes = Scale("F1", True, "share of actual and predicted rows")
+
+    def out_of(self, actual: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        return (actual + predicted) / 2
+
+
+@METRICS.add("r2")
+class RSquared(Metric):
+    for_numbers = Scale("R²", True, "share of variance")
+    for_classes = None
+    every_row = False
+
+    def score(self, answers: Answers) -> Array:
+        return 1 - np.square(answers.z - answers.y).mean(-1) / (answers.y.var() or np.nan)
+
+
+@METRICS.add("rmse")
+class Rmse(Metric):
+    for_numbers = Scale("RMSE", False, "target")
+    for_classes = Scale("RMSE", False, "probability")
+    every_row = False
+
+    def score(self, answers: Answers) -> Array:
+        if answers.classes:
+            errors = np.exp(answers.log_probabilities) - answers.is_class
+            return np.sqrt(np.square(errors).mean((1, 2)))
+        return np.sqrt(np.square(answers.z - answers.y).mean(-1))
+
+
+@METRICS.add("mae")
+class Mae(Metric):
+    for_numbers = Scale("MAE", False, "target")
+    for_classes = None
+    every_row = False
+
+    def score(self, answers: Answers) -> Array:
+        return np.abs(answers.z - answers.y).mean(-1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnMetric(Own, Metric):
+    """The user's function of (output, target), which gets tensors as their loss would."""
+
+    function: Callable[..., Any] = field(repr=False, compare=False)
+    higher_is_better: bool = False
+
+    every_row = True
+
+    @classmethod
+    def of(cls, target: str, perfect: Answers, constant: Answers) -> "OwnMetric":
+        """Unless the function has `higher_is_better`, perfect answers show which way is better."""
+        function = usercode.locate("metrics", target)
+        usercode.check_call("metrics", function, {}, positional=2)
+        name = metric_name(target)
+        higher = getattr(function, "higher_is_better", None)
+        if higher is None:
+            tried = cls(name=name, target=target, function=function)
+            gain = float(tried.score(perfect)[0] - tried.score(constant)[0])
+            if not gain or np.isnan(gain):
+                raise UserError(
+                    f"Is a higher {target} better? It does not tell perfect answers from a "
+                    f"constant guess. Set {name}.higher_is_better to True or False in your code."
+                )
+            higher = gain > 0
+        return cls(name=name, target=target, function=function, higher_is_better=bool(higher))
+
+    def scale(self, classes: int | None) -> Scale:
+        return Scale(self.name, self.higher_is_better, self.target)
+
+    def score(self, answers: Answers) -> Array:
+        import torch
+
+        y = torch.tensor(answers.y, dtype=torch.int64 if answers.z.ndim == 3 else torch.float64)
+        values = [self.function(torch.tensor(z.T, dtype=torch.float64), y) for z in answers.z]
+        return np.array([float(torch.as_tensor(v, dtype=torch.float64).mean()) for v in values])
+
+
+def metric_name(given: str) -> str:
+    """A user's metric is named after their function, and gets a prefix if that name is taken."""
+    module, _, name = given.rpartition(".")
+    return f"own_{name}" if module and name in (*METRICS, "loss") else name

@@ -25,7 +25,7 @@ class Checkpoint:
         files.subfolder(folder, _FOLDER)
         history = {name: torch.from_numpy(values) for name, values in self.history.items()}
         files.write_tensors(
-            path, {"names": self.names, "state": vars(self.state), "history": history}
+            path, {"names": self.names, "state": self.state.to_plain(), "history": history}
         )
 
     @classmethod
@@ -34,11 +34,16 @@ class Checkpoint:
         with files.reading(path):
             content = migrations.checkpoint(content)
             history = {name: values.numpy() for name, values in content["history"].items()}
-            return cls(content["names"], State(**content["state"]), history)
+            return cls(content["names"], State.from_plain(content["state"]), history)
 
 
 def find(folder: Path) -> list[Path]:
     return sorted(files.inside(folder, _FOLDER).glob(_PATTERN))
+
+
+def of(folder: Path, names: list[str]) -> Checkpoint | None:
+    path = _path(folder, names)
+    return Checkpoint.read(path) if path.exists() else None
 
 
 def remove(folder: Path, names: list[str]) -> None:

@@ -13,34 +13,39 @@ from torch import Tensor
 from runner import usercode
 from runner.analysis.result import Status
 from runner.analysis.scene import Scene
-from runner.config.schema import ModelConfig
 from runner.data.encoding import Schema
 from runner.data.scaling import Scaling
+from runner.parts.models import MODELS, Model
 from runner.store import files, migrations, trust
 from runner.tables.table import Array
+from runner.training.state import State
 
 NAME = "model.pt"
 STATE = "state.pt"
-_MODEL_KEYS = ("name", "hidden", "activation", "target", "options")
+_OF_MODULES = ("seed", "extras", "probe")
 
 
 @dataclass(frozen=True)
 class SharedModel:
     """All of model.pt: a trained model and how to feed it, but no row of the data and no path."""
 
-    model: ModelConfig
+    model: Model
     state_dict: dict[str, Tensor]  # for a linear model, in the data's own units
     schema: Schema
     scaling: Scaling
     origin: str | None  # where the user's module lies; None if the user has not approved it
     status: Status = field(default="finished", kw_only=True)
+    # The rest serve a user's module.
+    seed: int = field(default=0, kw_only=True)  # under which it was built
+    extras: dict[str, Tensor] = field(default_factory=dict, kw_only=True)  # beyond its state_dict
+    probe: tuple[Tensor, Tensor] | None = field(default=None, kw_only=True)  # made-up x, and z
 
     def admit_code(self, path: Path) -> None:
         """Call this before building the model. It refuses code that the user has not approved."""
-        if not self.model.target:
+        if not self.model.code:
             return
         if self.origin is None:
-            raise trust.refusal(path, {"model._target_": self.model.target})
+            raise trust.refusal(path, {"model._target_": self.model.code})
         usercode.search_in(Path.cwd())
         usercode.search_in(Path(self.origin))
 
@@ -49,12 +54,13 @@ class SharedModel:
         content: dict[str, Any] = {
             "state_dict": self.state_dict,
             "status": self.status,
-            "model": {key: getattr(self.model, key) for key in _MODEL_KEYS},
+            "model": {key: value for key, value in vars(self.model).items() if key != "init"},
+            **{key: getattr(self, key) for key in _OF_MODULES},
             "schema": self.schema.to_plain(),
             "scaling": {key: np.asarray(value).tolist() for key, value in scaling.items()},
             "mark": None,
         }
-        if self.model.target and self.origin:
+        if self.model.code and self.origin:
             content["mark"] = _mark(self.origin)
             trust.remember(_claim(content), self.origin)
         files.write_tensors(folder / NAME, content)
@@ -74,13 +80,13 @@ class StoredModel(SharedModel):
 
     scene: Scene
     outputs: dict[int, Array]  # the model's on the scene, by epoch; the last are the saved weights'
-    training: dict[str, Any]  # the run's `State`
+    training: State  # a stack of one
 
     def write(self, folder: Path) -> None:
         content = {
             "scene": vars(self.scene) | {"points": torch.from_numpy(self.scene.points)},
             "outputs": {epoch: torch.from_numpy(z) for epoch, z in self.outputs.items()},
-            "training": self.training,
+            "training": self.training.to_plain(),
         }
         files.write_tensors(folder / STATE, content)
         super().write(folder)
@@ -97,7 +103,8 @@ class StoredModel(SharedModel):
         with files.reading(source):
             state = migrations.state(content)
             scene, outputs = _scene(state)
-            return cls(**vars(shared), scene=scene, outputs=outputs, training=state["training"])
+            training = State.from_plain(state["training"])
+            return cls(**vars(shared), scene=scene, outputs=outputs, training=training)
 
 
 def read_scene(folder: Path) -> tuple[Scene, dict[int, Array]]:
@@ -116,7 +123,7 @@ def approve(path: Path, origin: Path) -> None:
     content = files.read_tensors(_file(path))
     with files.reading(_file(path)):
         shared, claim = _shared(content), _claim(migrations.model(content))
-    if shared.model.target and shared.origin is None:
+    if shared.model.code and shared.origin is None:
         trust.remember(claim, str(origin))
 
 
@@ -127,16 +134,17 @@ def _file(path: Path) -> Path:
 
 def _shared(stored: dict[str, Any]) -> SharedModel:
     content = migrations.model(stored)
-    config = ModelConfig(**content["model"])
+    model = MODELS[content["model"]["name"]](**content["model"])
     scaling = content["scaling"]
     arrays = {key: np.array(scaling[key]) for key in ("shift", "scale")}
     return SharedModel(
-        config,
+        model,
         content["state_dict"],
         Schema.from_plain(content["schema"]),
         Scaling(**scaling | arrays),
-        trust.recall(_claim(content)) if config.target else None,
+        trust.recall(_claim(content)) if model.code else None,
         status=content["status"],
+        **{key: content[key] for key in _OF_MODULES},
     )
 
 

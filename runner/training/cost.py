@@ -1,70 +1,106 @@
 """A rough price of training, from shapes alone.
 
 Nothing here reads a clock, so whatever is sized by it is the same from one launch to the next.
+The prices were measured on one core, in float32. They need be right only within a factor of three.
 """
 
-from runner.config.schema import TrainConfig
-from runner.training.batches import steps_per_epoch
-from runner.training.networks import Linear
 from runner.training.problem import Problem
+from runner.training.recipe import Recipe
 
-_CHUNK_SECONDS = 0.05
+_READING = 1e-10  # seconds for each input of a row, which a stack pays once
+_VALUE = 6e-10  # for each value that a run computes for a row, forward and back
+_PRODUCT = 4e-11  # for each multiplication of the forward pass, with its two of the backward pass
+_UPDATE = 1e-9  # for each parameter of a run
+_CALL = 1e-5  # for each call of the forward pass, with its share of the rest of the step
+_USERS_CALL = 5e-5  # the same through autograd, and perhaps vmap
+_USERS_STEP = 1e-4  # of a user's optimizer or loss
+
+_CHUNK_SECONDS = 0.05  # short enough to stop soon, and long enough to measure in bulk
+_USERS_CHUNK = 32  # steps at most, since shapes say little about what users' code costs
+_ROWS_PAST_A_STOP = 20  # that may be trained in vain before the history is looked at
+
 _STACK_VALUES = 2**23  # of parameters, snapshots or history held for one stack
+_HISTORY_COLUMNS = 8  # roughly
 _MOST_RUNS = 256  # in a stack on the CPU; past this a step's fixed cost no longer matters
+# Where a lone module's arithmetic takes this many times as long as its calls, vmap measures slower.
+_MOST_ARITHMETIC = 1.0
 
 
-def rows_per_epoch(problem: Problem, train: TrainConfig) -> int:
-    full_batch = steps_per_epoch(problem.train.rows, train) == 1
-    return problem.train.whole[0].shape[1] if full_batch else problem.train.rows
+def rows_per_epoch(problem: Problem, recipe: Recipe) -> int:
+    full_batch = recipe.steps_per_epoch(problem) == 1
+    return len(problem.train.whole.x) if full_batch else problem.train.rows
 
 
-def rows_per_step(problem: Problem, train: TrainConfig) -> int:
-    return min(rows_per_epoch(problem, train), train.batch_size or problem.train.rows)
+def rows_per_step(problem: Problem, recipe: Recipe) -> int:
+    return min(rows_per_epoch(problem, recipe), recipe.batch_size(problem))
 
 
 def pass_seconds(problem: Problem, rows: int, runs: int) -> float:
     """The arithmetic of one gradient."""
     network = problem.network
-    reading = 1e-10 * len(problem.train.x)
-    arithmetic = runs * (6e-10 * network.width + 4e-11 * network.size)
-    return rows * (reading + arithmetic) * problem.train.x.element_size() / 4
+    reading = _READING * problem.train.x[0].numel()
+    arithmetic = runs * (_VALUE * network.width + _PRODUCT * network.products)
+    return rows * (reading + arithmetic) * problem.train.y.element_size() / 4
 
 
-def step_seconds(problem: Problem, train: TrainConfig, runs: int) -> float:
+def arithmetic_seconds(problem: Problem, recipe: Recipe, runs: int) -> float:
+    """The part of a step that grows with the stack."""
+    updating = _UPDATE * runs * problem.network.trainable
+    return pass_seconds(problem, rows_per_step(problem, recipe), runs) + updating
+
+
+def fixed_seconds(problem: Problem, recipe: Recipe) -> float:
+    """The part of a step that a stack pays once. This is why stacks are fast."""
+    network = problem.network
+    calls = network.calls * (_USERS_CALL if network.code else _CALL)
+    return calls + sum(_USERS_STEP for part in (problem.loss, recipe.optimizer) if part.code)
+
+
+def step_seconds(problem: Problem, recipe: Recipe, runs: int) -> float:
     """One step with its share of the history's measurements."""
-    fixed = 1e-5 if isinstance(problem.network, Linear) else 1e-4
-    if problem.users_code:
-        fixed = 4e-4
-    measured = sum(split.whole[0].shape[1] for split in problem.splits.values())
-    per_row = steps_per_epoch(problem.train.rows, train) * train.interval
-    measuring = (2 + bool(train.tolerance)) * pass_seconds(problem, measured, runs) / per_row
-    return fixed + pass_seconds(problem, rows_per_step(problem, train), runs) + measuring
+    measured = sum(len(split.whole.x) for split in problem.splits.values())
+    passes = (2 if problem.network.linear else 0.5) + bool(recipe.train.tolerance)
+    measuring = passes * pass_seconds(problem, measured, runs) / _steps_per_row(problem, recipe)
+    return fixed_seconds(problem, recipe) + arithmetic_seconds(problem, recipe, runs) + measuring
 
 
-def steps_per_chunk(problem: Problem, train: TrainConfig, runs: int, users_optimizer: bool) -> int:
+def steps_per_chunk(problem: Problem, recipe: Recipe, runs: int) -> int:
     """Steps between measurements, and so between chances to stop, report or save."""
-    steps = int(_CHUNK_SECONDS / step_seconds(problem, train, runs))
-    per_row = steps_per_epoch(problem.train.rows, train) * train.interval
-    steps = min(steps, per_row * max(1, _STACK_VALUES // (runs * problem.network.size)))
-    if train.patience or train.tolerance:
-        steps = min(steps, 20 * per_row)  # little is trained past a stop
-    if users_optimizer or problem.users_code:
-        steps = min(steps, 32)  # shapes say little about what their code costs
-    return max(1, steps)
+    per_row = _steps_per_row(problem, recipe)
+    most = [
+        int(_CHUNK_SECONDS / step_seconds(problem, recipe, runs)),
+        per_row * max(1, _STACK_VALUES // (runs * problem.network.size)),
+    ]
+    if recipe.train.patience or recipe.train.tolerance:
+        most.append(_ROWS_PAST_A_STOP * per_row)
+    if problem.runs_code or recipe.optimizer.code:
+        most.append(_USERS_CHUNK)
+    return max(1, min(most))
 
 
-def stack_size(problem: Problem, train: TrainConfig) -> int:
+def alone_because(problem: Problem, recipe: Recipe) -> str | None:
+    """Why runs should not share a stack."""
+    if recipe.optimizer.code:
+        return f"{recipe.optimizer.code} steps one model at a time"
+    if problem.habits.alone_because:
+        return problem.habits.alone_because
+    arithmetic = arithmetic_seconds(problem, recipe, 1) / fixed_seconds(problem, recipe)
+    if problem.network.code and problem.on_cpu and arithmetic > _MOST_ARITHMETIC:
+        return f"a step of {problem.network.code} is large enough to be quicker by itself"
+    return None
+
+
+def stack_size(problem: Problem, recipe: Recipe) -> int:
     """The most runs that train well together."""
-    if not problem.network.stacks:
+    if alone_because(problem, recipe):
         return 1
-    by_cache = problem.runs_per_block(rows_per_step(problem, train))
-    history = 8 * (train.epochs // train.interval + 1)
-    orders = problem.train.rows if steps_per_epoch(problem.train.rows, train) > 1 else 1
-    by_memory = _STACK_VALUES // max(problem.network.size, history, orders // 4)
-    most = _MOST_RUNS if problem.train.x.device.type == "cpu" else by_cache
-    return max(1, min(by_cache, by_memory, most))
+    train = recipe.train
+    by_cache = problem.runs_per_block(rows_per_step(problem, recipe))
+    history = _HISTORY_COLUMNS * (train.epochs // train.interval + 1)
+    orders = problem.train.rows // 4 if recipe.steps_per_epoch(problem) > 1 else 1
+    by_memory = _STACK_VALUES // max(problem.network.size, history, orders)
+    return max(1, min(by_cache, by_memory, _MOST_RUNS if problem.on_cpu else by_cache))
 
 
-def arithmetic_seconds(problem: Problem, train: TrainConfig, runs: int) -> float:
-    """The part of a step that needs no interpreter, and that threads can therefore share."""
-    return pass_seconds(problem, rows_per_step(problem, train), runs)
+def _steps_per_row(problem: Problem, recipe: Recipe) -> int:
+    return recipe.steps_per_epoch(problem) * recipe.train.interval

@@ -1,33 +1,51 @@
-"""What the runs of a stack share: rows, a network and a loss."""
+"""What the runs of a stack share: rows, a network, a loss, and the metrics that judge them."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from runner.training.losses import Loss
-from runner.training.networks import Network
+from runner import usercode
+from runner.data.scaling import Scaling
+from runner.parts.loss import Loss
+from runner.parts.metrics import Answers, Metric
+from runner.parts.networks.network import Habits, Network
+from runner.tables.table import Array
 
-Batch = tuple[Tensor, Tensor, float]  # inputs, targets, and the factor on their total loss
+CACHE_VALUES = 2**17  # outputs that fit a core's cache while they are worked on
+_BLOCK_VALUES = 2**22  # that one forward pass may hold on the CPU, whatever the split's size
+_GPU_BLOCK_VALUES = 2**28
+_SHARING_RUNS = 32  # enough to share the cost of reading rows that overflow the cache anyway
 
-CACHE_VALUES = 131_072  # outputs that fit a core's cache while they are worked on
+
+class Batch(NamedTuple):
+    x: Tensor
+    y: Tensor
+    scale: float  # the factor on its total loss: 1 for a sum, and 1 / rows for a mean
 
 
 @dataclass(frozen=True)
 class Split:
-    x: Tensor  # (D + 1, N)
+    x: Tensor  # (N, ...)
     y: Tensor  # (N,), or one-hot (C, N)
+    truth: Array  # (N,): the targets in the data's own units, or positions among the classes
     whole: Batch  # has the loss and gradient of all the rows, perhaps with fewer
+    exact: Batch | None = None  # where it has fewer: the same in float64, on the CPU
 
     @property
     def rows(self) -> int:
-        return self.x.shape[1]
+        return len(self.x)
 
     @cached_property
     def by_row(self) -> Tensor:
-        """(N, D + 1), the layout in which picking rows is quick."""
-        return self.x.T.contiguous()
+        """`x` with each row's values side by side, so that picking rows is quick."""
+        return self.x.contiguous()
 
 
 @dataclass(frozen=True)
@@ -35,48 +53,93 @@ class Problem:
     splits: dict[str, Split]
     network: Network
     loss: Loss
-    averaged: bool  # whether a batch's loss is its mean, or else its sum
-    classifies: bool
-    unit: float  # turns a loss as trained into the data's own units
-    baseline: float  # the training loss of a constant prediction, in the data's own units
+    scaling: Scaling
+    classes: int | None
+    baseline: float  # the training loss of the best constant, in the data's own units
+    habits: Habits
+    metrics: tuple[Metric, ...]  # all that apply to the target
+    rank_by: str
 
     @property
     def train(self) -> Split:
         return self.splits["train"]
 
     @property
-    def users_code(self) -> bool:
-        return self.network.users_code or self.loss.users_code
+    def unit(self) -> float:
+        """Turns a loss as trained into the data's own units."""
+        return self.scaling.y_scale ** (self.loss.power or 0)
 
-    def value(self, theta: Tensor, batch: Batch) -> Tensor:
-        x, y, scale = batch
-        return self.loss.total(self.network.forward(theta, x), y) * scale
+    @property
+    def runs_code(self) -> bool:
+        return bool(self.network.code or self.loss.code)
+
+    @property
+    def precision(self) -> str:
+        return str(self.train.y.dtype).removeprefix("torch.")
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.train.x.is_cpu
+
+    @property
+    def judged(self) -> tuple[str, int]:
+        """The history column that ranks and stops runs, and the sign that makes lower better."""
+        column = f"{'val' if 'val' in self.splits else 'train'}_{self.rank_by}"
+        scales = [m.scale(self.classes) for m in self.metrics if m.name == self.rank_by]
+        return column, -1 if any(scale and scale.higher_is_better for scale in scales) else 1
+
+    @cached_property
+    def logged_metrics(self) -> list[Metric]:
+        return [m for m in self.metrics if m.every_row or m.name == self.rank_by]
+
+    def for_seed(self, seed: int) -> "Problem":
+        """For a stack whose first run has this seed."""
+        if not self.habits.one_seed:
+            return self
+        return replace(self, network=self.network.for_seed(seed))
 
     def runs_per_block(self, rows: int) -> int:
-        """How many runs to compute at once on this many rows.
-
-        Few enough to stay in cache or, where one run overflows it anyway, enough to share the
-        cost of reading the rows.
-        """
+        """How many runs to compute at once on this many rows."""
         values = rows * self.network.width
-        if self.train.x.device.type != "cpu":
-            return max(1, 2**28 // values)
-        return max(1, CACHE_VALUES // values, min(32, 2**22 // values))
+        if not self.on_cpu:
+            return max(1, _GPU_BLOCK_VALUES // values)
+        return max(1, CACHE_VALUES // values, min(_SHARING_RUNS, _BLOCK_VALUES // values))
 
-    def measure(self, theta: Tensor, split: Split) -> tuple[Tensor, Tensor | None]:
-        """Loss in the data's own units, and accuracy, for each row of `theta`."""
-        x, y, scale = split.whole
-        losses, hits = [], []
-        for block in theta.split(self.runs_per_block(x.shape[1])):
-            z = self.network.forward(block, x)
-            losses.append(self.loss.total(z, y))
-            if self.classifies:
-                hits.append(_hits(z, y))
-        loss = torch.cat(losses).double() * (scale * self.unit)
-        return loss, torch.cat(hits).double() / split.rows if hits else None
+    def outputs(self, theta: Tensor, x: Tensor) -> Iterator[Tensor]:
+        """The network's outputs on all of `x`, for a block of runs at a time."""
+        most = _BLOCK_VALUES if self.on_cpu else _GPU_BLOCK_VALUES
+        pieces = x.split(max(1, most // self.network.width))
+        for block in theta.split(self.runs_per_block(len(x))):
+            with self.repeatable(), torch.no_grad():
+                z = [self.network.forward(block, piece) for piece in pieces]
+            yield z[0] if len(z) == 1 else torch.cat(z, dim=-1)
 
+    def measure(self, theta: Tensor, split: Split, metrics: Sequence[Metric]) -> dict[str, Array]:
+        """The loss and `metrics` of each row of `theta`."""
+        x, y, scale = (split.x, split.y, split.whole.scale) if metrics else split.whole
+        found = defaultdict(list)
+        for z in self.outputs(theta, x):
+            with self.repeatable(), torch.no_grad():
+                total = self.loss.total(z, y).double().cpu().numpy()
+            found["loss"].append(total * (scale * self.unit))
+            if metrics:
+                answers = self.answers(z, split)
+                with np.errstate(all="ignore"):  # diverged runs are full of infinities
+                    for metric in metrics:
+                        found[metric.name].append(metric.score(answers))
+        return {name: np.concatenate(values, dtype=np.float64) for name, values in found.items()}
 
-def _hits(z: Tensor, y: Tensor) -> Tensor:
-    if z.dim() == 3:
-        return y.gather(0, z.max(-2).indices).sum(-1)
-    return torch.mv(z.gt_(0), 2 * y - 1) + (1 - y).sum()  # right positives and right negatives
+    def answers(self, z: Tensor, split: Split) -> Answers:
+        own = self.scaling.own_outputs(z.cpu().numpy(), per_class=z.dim() == 3)
+        return Answers(own, split.truth, self.classes)
+
+    @torch.no_grad()
+    def constant_loss(self, batch: Batch) -> float:
+        """Of the output that is best for all the training rows, in the data's own units."""
+        with self.repeatable():
+            guess = self.loss.best_constant(self.train.y).expand_as(batch.y)
+            return float(self.loss.total(guess[None].clone(), batch.y)) * batch.scale * self.unit
+
+    def repeatable(self) -> AbstractContextManager[None]:
+        """Users' code may draw even when it is measured. Those draws are not the run's own."""
+        return usercode.seeded(0) if self.habits.draws and self.runs_code else nullcontext()

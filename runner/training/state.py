@@ -1,12 +1,14 @@
 """Everything that changes as a stack trains, and so everything that a checkpoint holds."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from runner.usercode import Draws
 
 
 class Stop(IntEnum):
@@ -15,6 +17,7 @@ class Stop(IntEnum):
     PATIENCE = 2
     TOLERANCE = 3
     SEPARATED = 4
+    PRUNED = 5
 
 
 @dataclass
@@ -24,64 +27,115 @@ class State:
     step: int
     theta: Tensor
     seed: Tensor
-    lr: Tensor
-    momentum: Tensor
-    weight_decay: Tensor
+    settings: dict[str, Tensor]  # the optimizer's keys that may differ within a stack
     floor: Tensor  # the least penalised loss; NaN if unknown
     goal: Tensor  # a loss low enough to stop at, for separable classes; NaN otherwise
     first_loss: Tensor
     last_loss: Tensor
-    best_loss: Tensor  # with `patience`
+    best_cost: Tensor  # with `patience`: the best ranking score, signed so that lower is better
     best_epoch: Tensor
     stop: Tensor
-    stop_epoch: Tensor
+    stop_epoch: Tensor  # the last row that was watched
     kept: Tensor  # the parameters at `best_epoch`, or at `stop_epoch` without `patience`
-    slots: dict[str, Any] = field(default_factory=dict)  # the optimizer's
+    slots: dict[str, Tensor] = field(default_factory=dict)  # the optimizer's
     frames: dict[int, Tensor] = field(default_factory=dict)  # parameters by epoch, to animate
+    # The last two belong to the whole stack.
+    draws: Draws | None = None  # runs that draw share a seed, and so their generators
+    memory: dict[str, Any] = field(default_factory=dict)  # of a run in a plain torch loop
 
     @classmethod
-    def start(cls, theta: Tensor, seeds: Sequence[int], **per_run: Sequence[float]) -> "State":
-        """`per_run` holds lr, momentum, weight_decay, floor and goal."""
-        losses = ("first_loss", "last_loss", "best_loss")
-        counts = ("best_epoch", "stop", "stop_epoch")
-        values: dict[str, Any] = {
-            **{name: torch.tensor(value, dtype=torch.float64) for name, value in per_run.items()},
-            **{name: torch.full((len(theta),), torch.inf, dtype=torch.float64) for name in losses},
-            **{name: torch.zeros(len(theta), dtype=torch.int64) for name in counts},
-        }
-        return cls(0, theta, torch.tensor(seeds), kept=theta.clone(), **values)
+    def start(
+        cls, theta: Tensor, seeds: Sequence[int], settings: Sequence[Mapping[str, float]]
+    ) -> "State":
+        def filled(value: float, dtype: torch.dtype = torch.float64) -> Tensor:
+            return torch.full((len(theta),), value, dtype=dtype)
+
+        return cls(
+            step=0,
+            theta=theta,
+            seed=torch.tensor(seeds),
+            settings={key: _column([each[key] for each in settings]) for key in settings[0]},
+            floor=filled(torch.nan),
+            goal=filled(torch.nan),
+            first_loss=filled(torch.inf),
+            last_loss=filled(torch.inf),
+            best_cost=filled(torch.inf),
+            best_epoch=filled(0, torch.int64),
+            stop=filled(Stop.NOT_YET, torch.int64),
+            stop_epoch=filled(0, torch.int64),
+            kept=theta.clone(),
+        )
 
     def __len__(self) -> int:
         return len(self.theta)
 
-    def split(self) -> list[dict[str, Any]]:
-        """Each run's state as plain values and CPU tensors, ready to store."""
-        shared = {f.name: _unbind(getattr(self, f.name), len(self)) for f in fields(self)}
-        return [{name: values[i] for name, values in shared.items()} for i in range(len(self))]
+    @property
+    def running(self) -> list[int]:
+        return (self.stop == Stop.NOT_YET).nonzero().flatten().tolist()
+
+    @property
+    def restorable(self) -> bool:
+        """Whether training can go on from this state alone, without taking its steps again."""
+        return "replay_from" not in self.memory
+
+    def setting(self, key: str) -> float | None:
+        """Of a stack of one."""
+        return float(self.settings[key]) if key in self.settings else None
+
+    def select(self, runs: Sequence[int]) -> "State":
+        """A copy that holds those runs only."""
+        picked = torch.tensor(runs, dtype=torch.int64)
+        return self._changed(lambda values: values[picked])
+
+    def run(self, k: int) -> "State":
+        """A stack of one, which shares this one's tensors."""
+        return self._changed(lambda values: values[k : k + 1])
+
+    def put(self, runs: Sequence[int], part: "State") -> None:
+        """The inverse of `select`. Runs that `part` left behind keep what they had."""
+        self.step, self.draws, self.memory = part.step, part.draws, part.memory
+        for name in _TENSORS:
+            getattr(self, name)[runs] = getattr(part, name)
+        for name in _GROUPS:
+            group = getattr(self, name)
+            for key, values in getattr(part, name).items():
+                if key not in group:
+                    group[key] = values.new_zeros(len(self), *values.shape[1:])
+                group[key][runs] = values
+
+    def to(self, device: torch.device | str) -> "State":
+        """A copy, with the parameters on `device`."""
+        return self._changed(lambda v: v.to(device, copy=True) if v.dim() > 1 else v.clone())
 
     @classmethod
-    def join(cls, runs: Sequence[dict[str, Any]]) -> "State":
-        """The inverse of `split`, for runs at the same step."""
-        values = {name: _stack([run[name] for run in runs]) for name in runs[0] if name != "step"}
-        return cls(step=runs[0]["step"], **values)
+    def join(cls, parts: Sequence["State"]) -> "State":
+        """One stack, from stacks at the same step."""
+        joined: dict[str, Any] = {n: torch.cat([getattr(p, n) for p in parts]) for n in _TENSORS}
+        for name in _GROUPS:
+            groups = [getattr(part, name) for part in parts]
+            keys = [key for key in groups[0] if all(key in group for group in groups)]
+            joined[name] = {key: torch.cat([group[key] for group in groups]) for key in keys}
+        return replace(parts[0], **joined)
+
+    def to_plain(self) -> dict[str, Any]:
+        """For storing. Lists are far quicker to save than small tensors."""
+        return vars(self._changed(lambda v: v.tolist() if v.dim() == 1 else v.to("cpu", copy=True)))
+
+    @classmethod
+    def from_plain(cls, content: Mapping[str, Any]) -> "State":
+        return cls(**content)._changed(lambda v: _column(v) if isinstance(v, list) else v)
+
+    def _changed(self, change: Callable[[Any], Any]) -> "State":
+        values: dict[str, Any] = {name: change(getattr(self, name)) for name in _TENSORS}
+        for name in _GROUPS:
+            values[name] = {key: change(each) for key, each in getattr(self, name).items()}
+        return replace(self, **values)
 
 
-def _unbind(value: Any, runs: int) -> list[Any]:
-    if isinstance(value, Tensor):
-        return value.tolist() if value.dim() == 1 else [row.clone() for row in value.cpu()]
-    if isinstance(value, dict):
-        parts = {key: _unbind(part, runs) for key, part in value.items()}
-        return [{key: part[i] for key, part in parts.items()} for i in range(runs)]
-    return [value] * runs
+_TENSORS = [name for name, kind in State.__annotations__.items() if kind is Tensor]
+_GROUPS = ["settings", "slots", "frames"]
 
 
-def _stack(values: list[Any]) -> Any:
-    first = values[0]
-    if isinstance(first, Tensor):
-        return torch.stack(values)
-    if isinstance(first, dict):
-        keys = [key for key in first if all(key in value for value in values)]
-        return {key: _stack([value[key] for value in values]) for key in keys}
-    if isinstance(first, list):  # a torch optimizer's state, which belongs to a single run
-        return first
-    return torch.tensor(values, dtype=torch.float64 if isinstance(first, float) else torch.int64)
+def _column(values: Sequence[float]) -> Tensor:
+    whole = all(isinstance(value, int) for value in values)
+    return torch.tensor(values, dtype=torch.int64 if whole else torch.float64)

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 
 from runner.training import cost
-from runner.training.batches import shuffled, steps_per_epoch
-from runner.training.loop import Recipe, Rows, advance, is_done, total_steps
-from runner.training.losses import L1
-from runner.training.problem import Problem, Split
+from runner.training.batches import shuffled
+from runner.training.loop import Loop, is_done
+from runner.training.problem import Batch, Problem, Split
+from runner.training.recipe import Recipe
+from runner.training.records import Records
 from runner.training.state import State, Stop
 
 _CANDIDATES = 32
@@ -53,8 +54,10 @@ def choose_rate(problem: Problem, recipe: Recipe, run: State, bound: Bound) -> f
 
 def _lowest_rate(problem: Problem, recipe: Recipe) -> float:
     """Lower where large inputs or a summed loss steepen the gradient."""
-    rows = 1 if problem.averaged else recipe.train.batch_size or problem.train.rows
-    steepness = float(problem.train.whole[0].norm()) ** 2 / problem.train.rows * rows
+    rows = 1 if problem.loss.reduction == "mean" else recipe.batch_size(problem)
+    steepness = (
+        float(problem.train.whole.x.to(problem.train.y).norm()) ** 2 / problem.train.rows * rows
+    )
     return min(1e-6, 1e-3 / min(steepness, 1e30))
 
 
@@ -73,7 +76,10 @@ class _Trial:
             interval = recipe.train.interval
         train = replace(recipe.train, epochs=epochs, patience=None, log_every=interval)
         recipe = replace(recipe, train=train, frames=frozenset())
-        return cls(replace(problem, splits={"train": split}), recipe)
+        needed = tuple(m for m in problem.logged_metrics if m.name == "accuracy")  # to separate
+        return cls(
+            replace(problem, splits={"train": split}, metrics=needed, rank_by="loss"), recipe
+        )
 
     @classmethod
     def affordable(cls, problem: Problem, recipe: Recipe) -> "_Trial":
@@ -82,10 +88,10 @@ class _Trial:
         trial = cls.of(problem, problem.train, recipe, train.epochs)
         may_stop_early = train.patience or train.tolerance
         budget = (_FREE_SECONDS + (0 if may_stop_early else 0.6 * trial.seconds(1))) / 2
-        rows = max(_SAMPLE_ROWS, 10 * len(problem.train.x), 2 * (train.batch_size or 0))
-        if trial.seconds(trial.candidates) > budget and rows < cost.rows_per_epoch(problem, train):
+        rows = max(_SAMPLE_ROWS, 10 * problem.train.x[0].numel(), 2 * (train.batch_size or 0))
+        if trial.seconds(trial.candidates) > budget and rows < cost.rows_per_epoch(problem, recipe):
             trial = cls.of(problem, _sample(problem.train, rows), recipe, train.epochs)
-        least = math.ceil(_LEAST_STEPS / steps_per_epoch(trial.problem.train.rows, train))
+        least = math.ceil(_LEAST_STEPS / recipe.steps_per_epoch(trial.problem))
         while trial.epochs > least and trial.seconds(trial.candidates) > budget:
             trial = cls.of(problem, trial.problem.train, recipe, int(0.8 * trial.epochs))
         while trial.stacked < _MOST_CANDIDATES and trial.seconds(2 * trial.stacked) < budget / 2.5:
@@ -98,8 +104,7 @@ class _Trial:
 
     @property
     def stack_size(self) -> int:
-        alone = self.recipe.method.torch_class is not None
-        return 1 if alone else cost.stack_size(self.problem, self.recipe.train)
+        return cost.stack_size(self.problem, self.recipe)
 
     @property
     def candidates(self) -> int:
@@ -107,50 +112,55 @@ class _Trial:
 
     def seconds(self, runs: int) -> float:
         together = min(runs, self.stack_size)
-        step = cost.step_seconds(self.problem, self.recipe.train, together)
-        step += 1e-4 * (self.recipe.method.torch_class is not None)
-        return step * runs / together * total_steps(self.problem, self.recipe)
+        step = cost.step_seconds(self.problem, self.recipe, together)
+        return step * runs / together * self.recipe.total_steps(self.problem)
 
     def best(self, run: State, rates: np.ndarray, trusted: float) -> float:
         """A rate above `trusted` can win only by meeting the tolerance."""
         when, last, tail, mean = self._scores(run, rates)
-        if self.stacked >= _TWINNED and not isinstance(self.problem.loss, L1):
+        if self.stacked >= _TWINNED and not self.problem.loss.straight_slopes:
             # Chaos can end low by a luck that the real run will not share. A twin exposes it.
             twin = self._scores(run, rates * (1 + 1e-6))[1]
             last = np.where(np.isclose(last, twin, 0.01, 0), last, np.max([last, twin, tail], 0))
         else:  # L1 never settles, so its last row says little
-            last = tail if isinstance(self.problem.loss, L1) else np.maximum(last, tail)
+            last = tail if self.problem.loss.straight_slopes else np.maximum(last, tail)
         last = np.where((rates > trusted) & np.isinf(when), np.inf, last)
         # Losses that differ only by rounding are a tie, which the quicker descent wins.
-        eps = 8 * torch.finfo(run.theta.dtype).eps
-        last = last.clip(min=last.min() + eps * (last.min() + eps * abs(self.problem.baseline)))
+        eps = 8 * torch.finfo(self.problem.train.y.dtype).eps
+        last = last.clip(
+            min=last.min() + eps * (abs(last.min()) + eps * abs(self.problem.baseline))
+        )
         return float(rates[np.lexsort([rates, mean, last, when])[0]])
 
     def _scores(self, run: State, rates: np.ndarray) -> np.ndarray:
         """By rate: the epoch that met the tolerance, and the last, recent and mean loss."""
-        template = run.split()[0]
-        if math.isnan(template["floor"]):
-            template["floor"] = 0.0  # makes `gap` the penalised loss
-        groups = np.array_split(rates, math.ceil(len(rates) / self.stack_size))
-        stacks = (State.join([template | {"lr": lr} for lr in g.tolist()]) for g in groups)
-        return np.hstack([self._train(state).numpy() for state in stacks])
+        scores = []
+        for group in np.array_split(rates, math.ceil(len(rates) / self.stack_size)):
+            state = run.select([0] * len(group))
+            state.settings["lr"] = torch.from_numpy(group.copy())
+            if self.recipe.optimizer.penalty:
+                state.floor = state.floor.nan_to_num(0.0)  # makes `gap` the penalised loss
+            scores.append(self._train(state))
+        return np.hstack(scores)
 
-    def _train(self, state: State) -> torch.Tensor:
-        history: list[Rows] = []
-        arrived = torch.zeros(len(state), dtype=torch.bool)
+    def _train(self, start: State) -> np.ndarray:
+        loop = Loop(self.problem, self.recipe, start)
+        state, history = loop.state, list[Records]()
+        arrived = np.zeros(len(state), bool)
         while not history or not (is_done(self.problem, self.recipe, state) or arrived.any()):
-            state, rows = advance(self.problem, self.recipe, state, seconds=0)
-            history += rows
-            arrived = state.stop >= Stop.TOLERANCE
-        column = "gap" if state.weight_decay.any() else "train_loss"
-        losses = torch.cat([rows[column] for rows in history]).nan_to_num(math.inf, math.inf)
-        losses[:, state.stop == Stop.DIVERGED] = math.inf
-        when = state.stop_epoch.double().where(arrived, math.inf)
+            history += loop.advance(seconds=0)
+            arrived = state.stop.numpy() >= Stop.TOLERANCE
+        column = "gap" if self.recipe.optimizer.penalty else "train_loss"
+        losses = np.concatenate([records[column] for records in history])
+        losses = np.where(np.isnan(losses), math.inf, losses)
+        losses[:, state.stop.numpy() == Stop.DIVERGED] = math.inf
+        when = np.where(arrived, state.stop_epoch.numpy(), math.inf)
         tail = losses[-max(1, len(losses) // 10) :].mean(0)
-        return torch.stack([when, losses[-1], tail, losses.mean(0)])
+        return np.stack([when, losses[-1], tail, losses.mean(0)])
 
 
 def _sample(train: Split, rows: int) -> Split:
-    picked = shuffled(train.rows, 0, -1)[:rows].to(train.x.device)
-    x, y = train.x[:, picked], train.y[..., picked]
-    return Split(x, y, (x, y, train.whole[2] * train.rows / rows))
+    picked = shuffled(train.rows, 0, -1)[:rows]
+    x, y = train.x[picked.to(train.x.device)], train.y[..., picked.to(train.x.device)]
+    whole = Batch(x, y, train.whole.scale * train.rows / rows)
+    return Split(x, y, train.truth[picked.numpy()], whole)

@@ -7,7 +7,7 @@ import pytest
     ("arguments", "words"),
     [
         ("task=lineer", "Did you mean linear?"),
-        ("optimizer=adamw", "Did you mean adam?"),
+        ("optimizer=adma", "Did you mean adam"),
         ("experiment=zzz", "lr_sweep"),
         ("optimiser=sgd", "Did you mean optimizer?"),
         ("optimizer.lrr=0.1", "Did you mean optimizer.lr?"),

@@ -50,4 +50,4 @@ def test_stored_runs_keep_their_rows_and_columns(overrides, inputs, fingerprint)
     tree = planned(*table, *overrides.split())[0].tree
     dataset = {key: value for key, value in tree["dataset"].items() if key in FIRST_KEYS}
     data = Loader(Path.cwd()).load(schema.parse(tree | {"dataset": dataset}))
-    assert (data.schema.inputs, data.loss, data.fingerprint) == (inputs, "mse", fingerprint)
+    assert (data.schema.inputs, data.loss.name, data.fingerprint) == (inputs, "mse", fingerprint)

@@ -84,7 +84,7 @@ def test_the_target_decides_unless_a_group_is_given(rng, refused):
         "dataset.target=flag model=mlp": ("mlp", "bce"),
     }.items():
         data = data_of(*table, *overrides.split())
-        assert (data.model, data.loss) == chosen
+        assert (data.model.name, data.loss.name) == chosen
 
 
 def test_test_rows_influence_nothing(rng):

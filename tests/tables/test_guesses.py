@@ -70,7 +70,7 @@ def test_an_unnamed_column_is_an_index_only_if_it_looks_like_one():
 
 def test_class_codes_with_a_gap_are_asked_about_but_ratings_are_not(refused):
     assert "class codes?" in refused(*write_table("t.csv", x=Y, y=[1, 2, 4] * 8))
-    assert data_of(*write_table("t.csv", x=Y, y=[3, 5, 6] * 8)).loss == "mse"
+    assert data_of(*write_table("t.csv", x=Y, y=[3, 5, 6] * 8)).loss.name == "mse"
 
 
 def test_postcodes_and_totals_can_be_overruled():

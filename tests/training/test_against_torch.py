@@ -6,9 +6,7 @@ from support import data_of, state_dict, train
 from torch import nn
 from torch.nn import functional
 
-from runner.config.schema import LossConfig
 from runner.training.batches import shuffled
-from runner.training.losses import LOSSES, Loss
 
 CRITERIA = {
     "l1": functional.l1_loss,
@@ -131,20 +129,6 @@ def test_torch_optimizers_that_need_closures_or_shapes(name):
     override = f"optimizer=custom optimizer._target_=torch.optim.{name}"
     compare(
         "mse", override, activation="tanh", optimizers={override: (getattr(torch.optim, name), {})}
-    )
-
-
-@pytest.mark.parametrize("name", LOSSES)
-def test_slopes_equal_autograd(name):
-    torch.manual_seed(0)
-    loss, shape = (
-        LOSSES[name](LossConfig(name), 1.0),
-        (4, 3, 50) if name == "cross_entropy" else (4, 50),
-    )
-    z = 5 * torch.randn(shape, dtype=torch.float64)
-    y = torch.eye(3)[torch.randint(3, (50,))].T if len(shape) == 3 else torch.rand(50).round()
-    torch.testing.assert_close(
-        loss.slope(z.clone(), y.double()) * loss.gain, Loss.slope(loss, z, y.double())
     )
 
 

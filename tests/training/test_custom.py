@@ -84,7 +84,7 @@ def test_output_shapes_and_stacking_do_not_change_the_answer(name):
 
 @pytest.mark.parametrize(
     ("name", "stacks"),
-    [("Flat", 1), ("Frozen", 1), ("Branching", 2), ("normed", 2), ("dropping", 2)],
+    [("Flat", 1), ("Frozen", 1), ("Branching", 2), ("normed", 1), ("dropping", 2)],
 )
 def test_modules_stack_where_vmap_allows(name, stacks):
     jobs = planned(*BASE, f"model._target_=mine.{name}", "seed=1,2")
@@ -165,7 +165,7 @@ def test_a_dataset_function_plugs_in():
         ("model._target_=mine.Flat +model.depth=2", "depth"),
         ("model._target_=mine.Flat model.depth=2", "+model.depth"),
         ("model._target_=torch.nn.ReLU", "shape"),
-        ("model=linear loss=custom loss._target_=mine.outer", "The loss returned shape (41, 41)"),
+        ("model=linear loss=custom loss._target_=mine.outer", "The loss returned shape (7, 7)"),
         (
             "model=linear optimizer=custom optimizer._target_=torch.optim.Adam "
             "optimizer.momentum=0.5",

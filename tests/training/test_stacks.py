@@ -1,6 +1,7 @@
 """A run's numbers do not depend on its company."""
 
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +10,11 @@ import torch
 from support import planned, state_dict, train, train_all
 
 from runner.data.load import Loader
-from runner.execution import grouping, start
-from runner.execution.setup import Setups, recipe_of
-from runner.training.batches import Batches
-from runner.training.problem import Problem, Split
+from runner.execution import grouping
+from runner.execution.first_state import first_state
+from runner.execution.setup import Setups
+from runner.training.problem import Batch, Split
+from runner.training.steps import StackedSteps
 
 
 def assert_same(together, alone, tolerance):
@@ -111,14 +113,13 @@ def test_a_step_never_reads_a_value_back_from_its_device(choice):
     configs = [job.config for job in planned("task=multivariate", "seed=1,2", *choice.split())]
     setup = Setups(Loader(Path.cwd())).get(configs[0])
     x, y = setup.problem.train.x.to("meta"), setup.problem.train.y.to("meta")
-    problem = Problem(**vars(setup.problem) | {"splits": {"train": Split(x, y, (x, y, 1.0))}})
-    state = start.first_state(setup, configs)
-    state.theta = state.theta.to("meta")
-    optimizer = recipe_of(configs[0]).method.bind(problem, state)
-    for count, batch in enumerate(Batches(problem, configs[0].train, [1, 2]).between(98, 102), 1):
-        optimizer.step(batch, count)
-        optimizer.scale_rate(0.5)
-    assert count == 4 and state.theta.is_meta
+    train = Split(x, y, setup.problem.train.truth, Batch(x, y, 1.0))
+    recipes = [setup.recipe(config) for config in configs]
+    state = first_state(setup, recipes, [1, 2]).to("meta")
+    steps = StackedSteps(replace(setup.problem, splits={"train": train}), recipes[0], state)
+    steps.scale_rate(0.5)
+    (snapshot,) = steps.take(102)
+    assert state.step == 102 and snapshot.theta.is_meta
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -4,10 +4,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from runner.analysis.scores import probabilities
 from runner.display.charts import axes, colours
 from runner.display.charts.marks import Axis, Chart, Dots, Line, Mark, Region
 from runner.display.charts.stage import Stage
+from runner.parts.metrics import probabilities
 from runner.tables.table import Array
 
 _JITTER = 0.3  # how far a class's dots spread to either side of its place, so that they all show

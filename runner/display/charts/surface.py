@@ -6,6 +6,7 @@ import numpy as np
 
 from runner.analysis.result import Result
 from runner.config.schema import Config
+from runner.data.pairing import loss_for
 from runner.display.charts import colours
 from runner.display.charts.marks import Axis, Chart, Contours, Dots, Line, Mark
 from runner.display.charts.stage import Stage
@@ -107,9 +108,7 @@ class Surface:
         """At each of the weights, on the stage's training rows, up to a constant factor."""
         import torch
 
-        from runner.training.losses import built_in_loss
-
         x, y = self.stage.scene.by_split(self.stage.scene.points)["train"]
-        config = replace(self.config.loss, name=self.loss)
-        loss = built_in_loss(config, 1.0, bool(self.stage.classes))
-        return loss.total(torch.from_numpy(weights[:, None] * x + bias), torch.tensor(y)).numpy()
+        targets, classes = torch.tensor(y), len(self.stage.classes or ()) or None
+        loss = loss_for(self.config.model, self.config.loss, classes).fitted(targets, 0, 1)
+        return loss.total(torch.from_numpy(weights[:, None] * x + bias), targets).numpy()

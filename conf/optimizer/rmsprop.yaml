@@ -1,0 +1,8 @@
+# As in torch.optim.RMSprop: each step is divided by the gradient's recent size.
+name: rmsprop
+lr: ${oc.select:task.adam_lr,0.01}
+alpha: 0.99
+eps: 1e-8
+momentum: 0
+weight_decay: 0
+clip: null  # the largest gradient norm

@@ -1,0 +1,67 @@
+"""Finds out what a user's module is like by calling it."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+_DRAWS = 12  # of parameters, enough that a free output takes both signs
+_LARGE, _HUGE = 30.0, 3000.0  # sizes of parameters; a squashing function is saturated at either
+
+
+class Effort(TorchFunctionMode):
+    """Counts the work of the torch calls that are made within it."""
+
+    calls = 0
+    values = 0  # that the calls return
+    products = 0  # of a weight and an input
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, arguments: Any = (), options: Any = None
+    ) -> Any:
+        returned = function(*arguments, **options or {})
+        output = returned[0] if isinstance(returned, tuple) and returned else returned
+        if isinstance(output, Tensor):
+            self.calls += 1
+            self.values += output.numel()
+            given = [item for a in arguments for item in (a if isinstance(a, list) else [a])]
+            for weight in given:
+                if isinstance(weight, nn.Parameter) and weight.dim() > 1:
+                    self.products += output.numel() * weight[0].numel()
+        return returned
+
+
+def effort(call: Callable[[], object]) -> Effort:
+    with torch.no_grad(), Effort() as counted:
+        call()
+    return counted
+
+
+@torch.no_grad()
+def output_range(
+    forward: Callable[[Tensor, Tensor], Tensor], start: Tensor, trainable: int, x: Tensor
+) -> tuple[float, float]:
+    """An end of the range is a bound if far larger parameters do not move it."""
+
+    def reach(size: float) -> tuple[float, float]:
+        outputs = []
+        for _ in range(_DRAWS):
+            theta = start.clone()
+            theta[:trainable].normal_(0, size)
+            outputs.append(forward(theta[None], x).flatten())
+        z = torch.cat(outputs)
+        z = z[~z.isnan()]
+        return (float(z.min()), float(z.max())) if len(z) else (-math.inf, math.inf)
+
+    try:
+        (low, high), (lower, higher) = reach(_LARGE), reach(_HUGE)
+    except (ValueError, RuntimeError, IndexError):  # the module refuses such parameters
+        return -math.inf, math.inf
+    # A range that overflowed is wider than it looks.
+    return (
+        min(low, lower) if lower >= low - abs(low) - 1 and lower > -(_HUGE**2) else -math.inf,
+        max(high, higher) if higher <= high + abs(high) + 1 and higher < _HUGE**2 else math.inf,
+    )

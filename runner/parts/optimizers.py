@@ -1,0 +1,265 @@
+"""Update rules. Each moves all the runs of a stack at once, and equals its `torch.optim` class."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
+
+from runner import usercode
+from runner.errors import UserError
+from runner.keys import Fraction, Positive, Size
+from runner.parts.part import Own, Part, Registry
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn, optim
+
+Tensors: TypeAlias = "Mapping[str, Tensor]"
+
+_USUAL_MOMENTUM = 0.9
+_MOST_MOMENTUM = 0.999
+
+
+@dataclass(frozen=True, kw_only=True)
+class Optimizer(Part, ABC):
+    lr: Size | Literal["auto"] = 0.01
+    clip: Positive | None = None  # the largest gradient norm
+
+    per_run: ClassVar[tuple[str, ...]]  # the keys whose values may differ within a stack
+    slots: ClassVar[tuple[str, ...]]  # what it remembers for each parameter, starting from 0
+    settles: ClassVar[bool]  # whether its steps shrink with the gradient
+
+    @property
+    @abstractmethod
+    def penalty(self) -> float | None:
+        """The λ for which it minimises loss + λ/2 |parameters|². None if it minimises no such."""
+
+    @abstractmethod
+    def update(
+        self, theta: Tensor, gradient: Tensor, slots: Tensors, each: Tensors, count: Tensor | int
+    ) -> None:
+        """Take step number `count`, counted from 1, in place. May overwrite `gradient`.
+
+        `theta`, `gradient` and the `slots` are (K, P). `each` holds every run's `coefficients`,
+        (K, 1). `self` holds the stack's largest values, which tell whether a term can be skipped.
+        """
+
+    def coefficients(self, settings: Tensors) -> Tensors:
+        """What `update` needs of the runs' settings. It is worked out once, in float64."""
+        return settings
+
+    def decided(self, condition: float | None, flattens: bool) -> Optimizer:
+        """With a number for `momentum=auto`, given the loss's condition number where known."""
+        return self
+
+    def check(self, new_module: Callable[[], nn.Module]) -> None:
+        """Refuse what only the optimizer's own code can tell is wrong."""
+
+    def stable_rate(self, steepest: float) -> float | None:
+        """The rate above which full-batch steps diverge where the loss has this curvature."""
+        return None
+
+    def contraction(self, step: float) -> float | None:
+        """The factor by which an error shrinks each step, where rate times curvature is `step`."""
+        return None
+
+    @property
+    def settings(self) -> dict[str, float]:
+        """The values of the `per_run` keys. No clipping is infinity, and a rate to choose NaN."""
+        special = {None: math.inf, "auto": math.nan}
+        values = {key: getattr(self, key) for key in self.per_run}
+        return {key: float(special.get(value, value)) for key, value in values.items()}
+
+
+OPTIMIZERS = Registry[Optimizer]("optimizer")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Decaying(Optimizer):
+    weight_decay: Size = 0.0
+
+    @property
+    def penalty(self) -> float | None:
+        clipped = self.clip and self.weight_decay  # the loss's pull is cut, but not the decay's
+        return None if clipped else self.weight_decay
+
+    def _decay(self, theta: Tensor, gradient: Tensor, each: Tensors) -> None:
+        if self.weight_decay:
+            gradient.addcmul_(theta, each["weight_decay"])
+
+
+@OPTIMIZERS.add("sgd", "momentum")
+@dataclass(frozen=True, kw_only=True)
+class Sgd(_Decaying):
+    momentum: Fraction | Literal["auto"] = 0.0
+    nesterov: bool = False
+    restarts: int = 0  # no key: `decided` sets it to 1
+
+    per_run = ("lr", "clip", "weight_decay", "momentum")
+    slots = ("velocity",)
+    settles = True
+
+    def update(
+        self, theta: Tensor, gradient: Tensor, slots: Tensors, each: Tensors, count: Tensor | int
+    ) -> None:
+        self._decay(theta, gradient, each)
+        direction = gradient
+        if self.momentum:
+            velocity = slots["velocity"]
+            if self.restarts:  # drop the velocity once it leads uphill
+                velocity.mul_((gradient * velocity).sum(1, keepdim=True) > 0)
+            direction = velocity.mul_(each["momentum"]).add_(gradient)
+            if self.nesterov:
+                direction = gradient.addcmul_(velocity, each["momentum"])
+        theta.addcmul_(direction, each["lr"], value=-1)
+
+    def decided(self, condition: float | None, flattens: bool) -> Optimizer:
+        """Nesterov's choice. Where the loss flattens out it would overshoot without restarts."""
+        if self.momentum != "auto":
+            return self
+        momentum = _USUAL_MOMENTUM
+        if condition is not None:
+            momentum = min(_MOST_MOMENTUM, round(1 - 2 / (math.sqrt(condition) + 1), 3))
+        return replace(self, momentum=momentum, restarts=int(flattens))
+
+    def stable_rate(self, steepest: float) -> float | None:
+        if self.clip:
+            return None
+        momentum = float(self.momentum)
+        limit = 2 * (1 + momentum) / (steepest + self.weight_decay)
+        return limit / (1 + 2 * momentum) if self.nesterov else limit
+
+    def contraction(self, step: float) -> float:
+        """The larger eigenvalue of the 2 x 2 map from one step's errors to the next's."""
+        momentum = float(self.momentum)
+        if self.nesterov:
+            trace, determinant = (1 + momentum) * (1 - step), momentum * (1 - step)
+        else:
+            trace, determinant = 1 + momentum - step, momentum
+        root = complex(trace**2 - 4 * determinant) ** 0.5
+        return max(abs(trace + root), abs(trace - root)) / 2
+
+
+@OPTIMIZERS.add("adam")
+@dataclass(frozen=True, kw_only=True)
+class Adam(_Decaying):
+    momentum: Fraction | Literal["auto"] = _USUAL_MOMENTUM  # torch's first beta
+    beta2: Fraction = 0.999
+    eps: Positive = 1e-8
+
+    per_run = ("lr", "clip", "weight_decay", "momentum", "beta2", "eps")
+    slots = ("mean", "square")
+    settles = False
+
+    def update(
+        self, theta: Tensor, gradient: Tensor, slots: Tensors, each: Tensors, count: Tensor | int
+    ) -> None:
+        self._decay(theta, gradient, each)
+        mean = slots["mean"].lerp_(gradient, each["1 - beta1"])
+        square = slots["square"].lerp_(gradient.square_(), each["1 - beta2"])
+        # Both averages start from 0, so they are too small by the factor 1 - beta ** count.
+        mean_share = -(each["log beta1"] * count).expm1_()
+        root_share = (-(each["log beta2"] * count).expm1_()).sqrt_()
+        spread = gradient.copy_(square).sqrt_().add_(each["eps"] * root_share)
+        theta.addcdiv_(mean, spread.mul_(mean_share / (each["lr"] * root_share)), value=-1)
+
+    def coefficients(self, settings: Tensors) -> Tensors:
+        beta1, beta2 = settings["momentum"], settings["beta2"]
+        shares = {"1 - beta1": 1 - beta1, "1 - beta2": 1 - beta2}
+        return {**settings, **shares, "log beta1": beta1.log(), "log beta2": beta2.log()}
+
+    def decided(self, condition: float | None, flattens: bool) -> Optimizer:
+        return replace(self, momentum=_USUAL_MOMENTUM) if self.momentum == "auto" else self
+
+
+@OPTIMIZERS.add("adamw")
+@dataclass(frozen=True, kw_only=True)
+class AdamW(Adam):
+    """Adam, but its decay shrinks the parameters directly instead of joining the gradient."""
+
+    weight_decay: Size = 0.01
+
+    @property
+    def penalty(self) -> float | None:
+        return None if self.weight_decay else 0.0
+
+    def _decay(self, theta: Tensor, gradient: Tensor, each: Tensors) -> None:
+        if self.weight_decay:
+            theta.mul_(1 - each["lr"] * each["weight_decay"])
+
+
+@OPTIMIZERS.add("rmsprop")
+@dataclass(frozen=True, kw_only=True)
+class RmsProp(_Decaying):
+    alpha: Fraction = 0.99
+    eps: Positive = 1e-8
+    momentum: Fraction = 0.0
+
+    per_run = ("lr", "clip", "weight_decay", "momentum", "alpha", "eps")
+    slots = ("square", "velocity")
+    settles = False
+
+    def update(
+        self, theta: Tensor, gradient: Tensor, slots: Tensors, each: Tensors, count: Tensor | int
+    ) -> None:
+        self._decay(theta, gradient, each)
+        square = slots["square"].lerp_(gradient.square(), each["1 - alpha"])
+        direction = gradient.div_(square.sqrt().add_(each["eps"]))
+        if self.momentum:
+            direction = slots["velocity"].mul_(each["momentum"]).add_(direction)
+        theta.addcmul_(direction, each["lr"], value=-1)
+
+    def coefficients(self, settings: Tensors) -> Tensors:
+        return {**settings, "1 - alpha": 1 - settings["alpha"]}
+
+
+@OPTIMIZERS.add("custom")
+@dataclass(frozen=True, kw_only=True)
+class OwnOptimizer(Own, Optimizer):
+    """A `torch.optim` class. It has no rule for a stack, so each of its runs trains alone."""
+
+    # Its YAML file lists these so that they need no +. Null keeps the class's own default.
+    momentum: Size | None = None
+    nesterov: bool | None = None
+    weight_decay: Size | None = None
+
+    per_run = ("lr", "clip")
+    slots = ()
+    settles = False  # for all that is known
+
+    def build(self, parameters: Iterable[Tensor], lr: float) -> optim.Optimizer:
+        kind, arguments = self._class, self._arguments
+        usercode.check_call("optimizer", kind, {**arguments, "lr": lr}, positional=1)
+        try:
+            built: optim.Optimizer = kind(parameters, lr=lr, **arguments)
+        except (TypeError, ValueError) as error:
+            raise UserError(f"optimizer._target_={self.target}: {error}. Change that.") from error
+        return built
+
+    def check(self, new_module: Callable[[], nn.Module]) -> None:
+        self.build(new_module().parameters(), lr=1)
+
+    def update(
+        self, theta: Tensor, gradient: Tensor, slots: Tensors, each: Tensors, count: Tensor | int
+    ) -> None:
+        raise TypeError(f"{self.target} takes its own steps; see `build`.")
+
+    @property
+    def penalty(self) -> float | None:
+        """Classes decay in different ways, so it is known only where there is no decay."""
+        taken = usercode.parameters(self._class)
+        default = taken["weight_decay"].default if "weight_decay" in taken else 0
+        return None if self._arguments.get("weight_decay", default) else 0.0
+
+    @cached_property
+    def _class(self) -> Callable[..., Any]:
+        """Once found, it travels with this part to a cluster's workers."""
+        return usercode.locate("optimizer", self.target)
+
+    @property
+    def _arguments(self) -> dict[str, Any]:
+        listed = {key: getattr(self, key) for key in ("momentum", "nesterov", "weight_decay")}
+        return {key: value for key, value in listed.items() if value is not None} | self.options

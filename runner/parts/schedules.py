@@ -1,0 +1,137 @@
+"""Schedules: what the rate is multiplied by at each step."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+from runner import usercode
+from runner.errors import UserError
+from runner.keys import Count, Fraction, Positive, Share, Whole
+from runner.parts.part import Own, Part, Registry
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule(Part, ABC):
+    warmup: Whole = 0  # epochs of linear rise, after which the schedule starts
+
+    varies: ClassVar[bool]
+    depends_on_total: ClassVar[bool]  # if so, a run cannot be extended
+
+    @abstractmethod
+    def shape(self, step: int, total: int, per_epoch: int) -> float:
+        """The factor after `step` of `total` steps, both counted from the end of the warm-up."""
+
+    def factor(self, step: int, total: int, per_epoch: int) -> float:
+        """For the step that follows `step` steps."""
+        rising = self.warmup * per_epoch
+        if step < rising:
+            return (step + 1) / rising
+        return self.shape(step - rising, max(total - rising, 1), per_epoch)
+
+    def falling_over(self, epochs: int) -> list[str]:
+        """The overrides by which the rate would be near 0 after so many epochs."""
+        return []
+
+    @property
+    def is_constant(self) -> bool:
+        return not (self.varies or self.warmup)
+
+
+SCHEDULES = Registry[Schedule]("scheduler")
+
+
+@SCHEDULES.add("constant")
+@dataclass(frozen=True, kw_only=True)
+class Constant(Schedule):
+    varies = False
+    depends_on_total = False
+
+    def shape(self, step: int, total: int, per_epoch: int) -> float:
+        return 1.0
+
+    def falling_over(self, epochs: int) -> list[str]:
+        return ["scheduler=cosine"]
+
+
+@SCHEDULES.add("step")
+@dataclass(frozen=True, kw_only=True)
+class Step(Schedule):
+    step_size: Count = 50
+    gamma: Fraction = 0.5
+
+    varies = True
+    depends_on_total = False
+
+    def shape(self, step: int, total: int, per_epoch: int) -> float:
+        return self.gamma ** (step // per_epoch // self.step_size)
+
+    def falling_over(self, epochs: int) -> list[str]:
+        near_zero = 1e-3
+        drops = math.log(near_zero) / math.log(max(self.gamma, near_zero))
+        return [f"scheduler.step_size={math.ceil(epochs / drops)}"]
+
+
+@SCHEDULES.add("cosine")
+@dataclass(frozen=True, kw_only=True)
+class Cosine(Schedule):
+    varies = True
+    depends_on_total = True
+
+    def shape(self, step: int, total: int, per_epoch: int) -> float:
+        return _along_cosine(1, 0, step // per_epoch / max(total // per_epoch, 1))
+
+
+@SCHEDULES.add("one_cycle")
+@dataclass(frozen=True, kw_only=True)
+class OneCycle(Schedule):
+    """As `OneCycleLR` with `max_lr` at the optimizer's rate. The momentum does not cycle."""
+
+    pct_start: Share = 0.3
+    div_factor: Positive = 25.0
+    final_div_factor: Positive = 1e4
+
+    varies = True
+    depends_on_total = True
+
+    def shape(self, step: int, total: int, per_epoch: int) -> float:
+        first, peak, last = 1 / self.div_factor, self.pct_start * total - 1, total - 1
+        if step < peak:
+            return _along_cosine(first, 1, step / peak)
+        share = min(1, (step - peak) / (last - peak))
+        return _along_cosine(1, first / self.final_div_factor, share)
+
+
+@SCHEDULES.add("custom")
+@dataclass(frozen=True, kw_only=True)
+class OwnSchedule(Own, Schedule):
+    """The user's function of (step, total steps)."""
+
+    varies = True
+    depends_on_total = True  # for all that is known
+
+    def shape(self, step: int, total: int, per_epoch: int) -> float:
+        value = self._function(min(step, total - 1), total, **self.options)
+        if not hasattr(value, "__float__") or not 0 <= float(value) < math.inf:
+            raise UserError(
+                f"scheduler._target_={self.target} returned {value!r} at step {step}. "
+                "Return the factor on the rate, a number of 0 or more."
+            )
+        return float(value)
+
+    @cached_property
+    def _function(self) -> Callable[..., float]:
+        function = usercode.locate("scheduler", self.target)
+        if isinstance(function, type):
+            raise UserError(
+                f"scheduler._target_={self.target} is a class. Name a function of (step, total "
+                "steps) that returns the factor on the rate."
+            )
+        usercode.check_call("scheduler", function, self.options, positional=2)
+        return function
+
+
+def _along_cosine(start: float, end: float, share: float) -> float:
+    return end + (start - end) * (1 + math.cos(math.pi * share)) / 2

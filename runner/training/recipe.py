@@ -1,0 +1,34 @@
+"""How the runs of a stack train, apart from the settings that each has for itself."""
+
+from dataclasses import dataclass
+
+from runner.config.schema import TrainConfig
+from runner.parts.optimizers import Optimizer
+from runner.parts.schedules import Schedule
+from runner.training.problem import Problem
+
+
+@dataclass(frozen=True)
+class Recipe:
+    optimizer: Optimizer
+    schedule: Schedule
+    train: TrainConfig
+    frames: frozenset[int] = frozenset()  # epochs whose parameters an animation needs
+
+    def steps_per_epoch(self, problem: Problem) -> int:
+        """A last batch that is too small to train on joins the one before it."""
+        full, rest = divmod(problem.train.rows, self.batch_size(problem))
+        return full + (rest >= problem.habits.least_rows)
+
+    def batch_size(self, problem: Problem) -> int:
+        return min(self.train.batch_size or problem.train.rows, problem.train.rows)
+
+    def total_steps(self, problem: Problem) -> int:
+        return self.train.epochs * self.steps_per_epoch(problem)
+
+    def rate_factor(self, problem: Problem, step: int) -> float:
+        return self.schedule.factor(step, self.total_steps(problem), self.steps_per_epoch(problem))
+
+    def draws(self, problem: Problem) -> bool:
+        """Whether training may use the global random generators."""
+        return problem.habits.draws or problem.runs_code or bool(self.optimizer.code)

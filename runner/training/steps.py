@@ -1,0 +1,143 @@
+"""The step: a gradient and an update, for every run of a stack at once."""
+
+from abc import ABC, abstractmethod
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from runner import usercode
+from runner.errors import UserError
+from runner.parts.optimizers import Optimizer, Tensors
+from runner.training.batches import Batches
+from runner.training.problem import Batch, Problem
+from runner.training.recipe import Recipe
+from runner.training.state import State
+
+_CLIP_GUARD = 1e-6  # against dividing by 0, as in torch's clip_grad_norm_
+
+
+class Snapshot(NamedTuple):
+    """The runs at a history row."""
+
+    epoch: int
+    theta: Tensor  # (K, P)
+    gradient_norm: Tensor | None  # (K,), of the step that led here, before clipping
+
+
+class Steps(ABC):
+    """Moves `state` forward, in place. All of its runs are running."""
+
+    def __init__(self, problem: Problem, recipe: Recipe, state: State) -> None:
+        self.problem, self.recipe, self.state = problem, recipe, state
+        self.batches = Batches(problem, recipe, state.seed.tolist())
+
+    @abstractmethod
+    def step(self, batch: Batch, count: int, wants_norm: bool) -> Tensor | None:
+        """Take step number `count`, counted from 1. Returns the gradient's norm if it is wanted."""
+
+    @abstractmethod
+    def scale_rate(self, factor: float) -> None: ...
+
+    @abstractmethod
+    def parameters(self) -> Tensor:
+        """A copy, (K, P)."""
+
+    @abstractmethod
+    def save(self) -> None:
+        """Bring the state up to date."""
+
+    def take(self, stop: int) -> list[Snapshot]:
+        """The hot loop, up to step `stop`. It only updates the parameters and takes snapshots."""
+        recipe, state, per_epoch = self.recipe, self.state, self.batches.per_epoch
+        per_row, total = per_epoch * recipe.train.interval, recipe.total_steps(self.problem)
+        scheduled, logs_norm = not recipe.schedule.is_constant, not self.problem.network.linear
+        snapshots, factor = [], -1.0
+        with usercode.drawing_from(state.draws) if state.draws else nullcontext():
+            for count, batch in enumerate(self.batches.between(state.step, stop), state.step + 1):
+                if scheduled:
+                    previous, factor = factor, recipe.schedule.factor(count - 1, total, per_epoch)
+                    if factor != previous:
+                        self.scale_rate(factor)
+                ends_row = count % per_row == 0 or count == total
+                norm = self.step(batch, count, ends_row and logs_norm)
+                if ends_row:
+                    snapshots.append(Snapshot(count // per_epoch, self.parameters(), norm))
+            state.step, state.draws = stop, state.draws and usercode.draws()
+        return snapshots
+
+    def first_norm(self) -> Tensor | None:
+        """Take the first step, for its gradient's norm."""
+        with usercode.drawing_from(self.state.draws) if self.state.draws else nullcontext():
+            return self.step(next(self.batches.between(0, 1)), 1, wants_norm=True)
+
+
+class StackedSteps(Steps):
+    """Its tensors stay where they are from step to step."""
+
+    def __init__(self, problem: Problem, recipe: Recipe, state: State) -> None:
+        super().__init__(problem, recipe, state)
+        self.network, self.loss = problem.network, problem.loss
+        self.optimizer = with_largest_settings(recipe.optimizer, state)
+        self.theta = state.theta = self.network.arranged(state.theta)
+        self.learned = self.theta[:, : self.network.trainable]
+        self.slots = state.slots = slots_like(self.learned, self.optimizer, state)
+        self.each = coefficients(self.optimizer, state, self.theta)
+        self.rate = self.each["lr"].clone()
+        state.memory = {}
+
+    def step(self, batch: Batch, count: int, wants_norm: bool) -> Tensor | None:
+        gradient = self.network.gradient(self.theta, batch.x, batch.y, self.loss, batch.scale)
+        norm = gradient.norm(dim=1) if wants_norm or self.optimizer.clip else None
+        if norm is not None and self.optimizer.clip:
+            gradient.mul_((self.each["clip"] / (norm[:, None] + _CLIP_GUARD)).clamp_(max=1))
+        self.optimizer.update(self.learned, gradient, self.slots, self.each, count)
+        return norm if wants_norm else None
+
+    def take(self, stop: int) -> list[Snapshot]:
+        needs_autograd = self.network.code or self.loss.needs_autograd
+        # Inference mode makes each call to torch cheaper.
+        with nullcontext() if needs_autograd else torch.inference_mode():
+            return super().take(stop)
+
+    def scale_rate(self, factor: float) -> None:
+        torch.mul(self.rate, factor, out=self.each["lr"])
+
+    def parameters(self) -> Tensor:
+        return self.theta.clone()
+
+    def save(self) -> None:
+        """The state holds the very tensors that the steps change."""
+
+
+def check_recipe(problem: Problem, recipe: Recipe) -> None:
+    """Refuse, before training, what the first step would fail on."""
+    if recipe.batch_size(problem) < problem.habits.least_rows:
+        raise UserError(
+            f"{problem.network.code} cannot train on one row at a time, as batch norm cannot. "
+            "Raise train.batch_size."
+        )
+    with usercode.seeded(0) if recipe.optimizer.code else nullcontext():
+        recipe.optimizer.check(problem.network.new_module)
+    recipe.rate_factor(problem, recipe.total_steps(problem))
+
+
+def with_largest_settings(optimizer: Optimizer, state: State) -> Optimizer:
+    """Its values then tell whether any run has a term, such as momentum or decay."""
+    largest: dict[str, Any] = {key: float(values.max()) for key, values in state.settings.items()}
+    largest["clip"] = largest["clip"] if state.settings["clip"].isfinite().any() else None
+    return replace(optimizer, **largest)
+
+
+def coefficients(optimizer: Optimizer, state: State, like: Tensor) -> Tensors:
+    """Each (K, 1), in the type and on the device of `like`."""
+    exact = optimizer.coefficients(state.settings)
+    return {name: values.to(like, copy=True)[:, None] for name, values in exact.items()}
+
+
+def slots_like(learned: Tensor, optimizer: Optimizer, state: State) -> dict[str, Tensor]:
+    """The state's slots, or zeros before the first step, laid out in memory as `learned` is."""
+    zero = torch.zeros(())
+    return {n: torch.empty_like(learned).copy_(state.slots.get(n, zero)) for n in optimizer.slots}
