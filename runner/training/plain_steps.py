@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from runner import usercode
 from runner.errors import UserError
 from runner.parts import hidden_state
-from runner.parts.optimizers import Optimizer, OwnOptimizer
+from runner.parts.optimizers import Optimizer
 from runner.training.problem import Batch, Problem
 from runner.training.recipe import Recipe
 from runner.training.state import State
@@ -32,7 +32,7 @@ class PlainSteps(Steps):
         with usercode.seeded(int(state.seed)):
             self.module = self.network.new_module()
             self.network.write(origin.theta[0].to(device), self.module)
-            kind = _TorchRule if isinstance(recipe.optimizer, OwnOptimizer) else _BuiltInRule
+            kind = _TorchRule if recipe.optimizer.code else _BuiltInRule
             self.rule = kind(recipe.optimizer, self.module, self.state)
         self.held = self._hidden_state()
         if not state.restorable:
