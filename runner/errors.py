@@ -3,7 +3,8 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -18,6 +19,19 @@ class Unfinished(Exception):
     def __init__(self, reason: str, folder: Path) -> None:
         super().__init__(reason)
         self.folder = folder
+
+
+@contextmanager
+def resumable(folder: Path) -> Iterator[None]:
+    """From here on, whatever stops the work leaves a folder that can be resumed."""
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        interrupt.args = (folder,)
+        raise
+    except OSError as error:
+        reason = f"Cannot write {error.filename}: {error.strerror}" if error.filename else error
+        raise Unfinished(f"{reason}.", folder) from error
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -17,9 +17,10 @@ import runner
 from runner import usercode
 from runner.config.compose import Composer
 from runner.data.load import Loader
-from runner.execution import grouping, phases
+from runner.execution import grouping
 from runner.execution.request import Request
 from runner.execution.setup import Setups
+from runner.execution.trainer import Trainer
 from runner.store.plan import Plan
 
 ROOT = Path(__file__).parents[1]
@@ -46,8 +47,7 @@ def train_all(*overrides):
     stacks = grouping.partition(plan.runs, setups)
     folder.mkdir()
     plan.write(folder)
-    with phases.workers_at(None, plan.origin) as workers:
-        phases.train(folder, plan, stacks, {job.name for job in plan.runs}, setups, workers)
+    Trainer(folder, plan, setups).train(stacks, {run.name for run in plan.runs})
     return sorted(runner.load(folder).runs, key=lambda run: run.folder.name)
 
 

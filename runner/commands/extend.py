@@ -6,8 +6,7 @@ from pathlib import Path
 
 from runner.commands import console, finish, resume
 from runner.commands.finish import Finished
-from runner.errors import UserError
-from runner.execution import phases
+from runner.errors import UserError, resumable
 from runner.execution.growth import Growth
 from runner.store import folders, opening, trust
 from runner.store.plan import Plan, locate
@@ -37,7 +36,7 @@ def extend(given: Path, arguments: Sequence[str], approve: bool = False) -> Fini
     if approve:
         opening.approve(given)
     folder, _ = _sweep_at(given)
-    with phases.resumable(folder), folders.locked(folder):
+    with resumable(folder), folders.locked(folder):
         _, plan = _sweep_at(given)  # again, now that nobody else can write
         origin = plan.admit(folder, own_cluster=address is not None)
         grown = Growth(folder, plan, origin).by(additions)

@@ -12,7 +12,7 @@ from runner import usercode
 from runner.commands import given_data
 from runner.config.schema import Config
 from runner.data.load import Loader
-from runner.errors import UserError
+from runner.errors import UserError, resumable
 from runner.execution import hydra_job
 from runner.execution.request import Request
 from runner.store import plan as plans
@@ -39,11 +39,21 @@ def launch(request: Request, flags: Sequence[str] = (), given: Path | None = Non
         _load_early(loader, example.config)
 
     from runner.commands import finish
-    from runner.execution import grouping, phases, plugins
+    from runner.execution import grouping, plugins
     from runner.execution.setup import Setups
+    from runner.execution.trainer import Trainer
 
+    if (
+        plan.sweep
+        and example.config.sweep.prune
+        and (plugins.needs_launcher(request) or not request.is_grid)
+    ):
+        raise UserError(
+            "sweep.prune needs all of a sweep's runs at once, which Hydra's plugins and callbacks "
+            "hand over a few at a time. Remove those, and search with sweep.samples."
+        )
     setups = Setups(loader)
-    with _claimed(request) as folder, phases.resumable(folder), hydra_job.launched(folder, plan):
+    with _claimed(request) as folder, resumable(folder), hydra_job.launched(folder, plan):
         if folder != request.folder.absolute():  # the name was taken
             request = replace(request, folder=folder)
             if plan.runs and request.depends_on_job:
@@ -56,7 +66,7 @@ def launch(request: Request, flags: Sequence[str] = (), given: Path | None = Non
         with _checking(folder, plan), hydra_job.as_job(runs[0]):
             stacks = grouping.partition(runs, setups)
 
-        with phases.workers_at(example.config.cluster.address, plan.origin) as workers:
+        with Trainer(folder, plan, setups).using(example.config.cluster.address) as trainer:
             if given:
                 varies = any(axis.swept and axis.key.startswith("dataset") for axis in request.axes)
                 given_data.keep(given, folder, plan, None if varies else example)
@@ -64,9 +74,9 @@ def launch(request: Request, flags: Sequence[str] = (), given: Path | None = Non
                 plan.write(folder)
             if request.is_grid and not plugins.needs_launcher(request):
                 with hydra_job.as_job(runs[0]):
-                    phases.train(folder, plan, stacks, {run.name for run in runs}, setups, workers)
+                    trainer.train(stacks, {run.name for run in runs})
             else:
-                plugins.PluginLaunch(request, folder, plan, setups, workers).run()
+                plugins.PluginLaunch(request, trainer).run()
         return finish.finish(folder, plan)
 
 
@@ -75,7 +85,7 @@ def _load_early(loader: Loader, config: Config) -> None:
     with ThreadPoolExecutor(1) as pool:
         loading = pool.submit(loader.load, config)
         if not wait([loading], timeout=_QUICK_LOAD_SECONDS).done:
-            import_module("runner.execution.phases")
+            import_module("runner.execution.trainer")
         loading.result()
 
 

@@ -10,9 +10,10 @@ from runner.commands.finish import Finished
 from runner.config.schema import patched
 from runner.data.load import Loader
 from runner.display.text import amended
-from runner.errors import UserError, counted
-from runner.execution import grouping, hydra_job, phases
+from runner.errors import UserError, counted, resumable
+from runner.execution import grouping, hydra_job
 from runner.execution.setup import Setups
+from runner.execution.trainer import Trainer
 from runner.store import folders, history, opening, run_files, tensorboard
 from runner.store.plan import Plan, PlannedRun, locate
 
@@ -39,7 +40,7 @@ def resume(given: Path, arguments: Sequence[str], trust: bool = False) -> Finish
     if not _pending(folder, chosen) and finish.is_drawn(folder, plan):
         hint = f" To train for longer, add {_EPOCHS}=N." if epochs is None else ""
         return Finished(folder, [f"{given} is complete.{hint}"], succeeded=True)
-    with phases.resumable(folder), folders.locked(folder):
+    with resumable(folder), folders.locked(folder):
         _, plan, chosen = _planned(given, epochs)  # again, now that nobody else can write
         return carry_on(folder, plan, address, chosen)
 
@@ -115,10 +116,10 @@ def _train(
         stacks = grouping.partition(old, setups) + grouping.partition(added, setups)
     if address is None:
         address = plan.runs[0].config.cluster.address
-    with phases.workers_at(None if address == "null" else address, str(origin)) as workers:
+    with Trainer(folder, plan, setups).using(address) as trainer:
         plan.write(folder)
         with hydra_job.as_job(pending[0]):
-            phases.train(folder, plan, stacks, {run.name for run in pending}, setups, workers)
+            trainer.train(stacks, {run.name for run in pending})
 
 
 def _give_up_diverged_extensions(folder: Path, plan: Plan, trained: list[PlannedRun]) -> int:

@@ -88,6 +88,12 @@ class TrainConfig:
         """Epochs between history rows."""
         return self.log_every or max(1, math.ceil(self.epochs / 2000))
 
+    def row_from(self, epoch: int | None) -> int:
+        """The first epoch from `epoch` on that has a history row. None stands for the end."""
+        if epoch is None:
+            return self.epochs
+        return min(self.epochs, math.ceil(epoch / self.interval) * self.interval)
+
 
 @dataclass(frozen=True)
 class SweepConfig:

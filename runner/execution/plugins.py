@@ -18,13 +18,14 @@ from runner.config.names import quoted
 from runner.config.template import resolving
 from runner.data.load import Loader
 from runner.errors import UserError
-from runner.execution import grouping, hydra_job, phases
+from runner.execution import grouping, hydra_job
 from runner.execution.request import Request, value_in
 from runner.execution.scheduling import Scheduler
 from runner.execution.setup import Setups
-from runner.execution.workers import Workers, in_process
+from runner.execution.trainer import Trainer
+from runner.execution.workers import in_process
 from runner.store import run_files
-from runner.store.plan import ITSELF, Plan, PlannedRun
+from runner.store.plan import ITSELF, PlannedRun
 
 _BATCH_LAUNCHER = "hydra_plugins.sgd_runner.launcher.BatchLauncher"
 _ASSUMED_RUNS = 1000  # a sweeper does not say how many it will propose; names get three digits
@@ -52,10 +53,10 @@ class PluginLaunch:
     """Does what Hydra's own `run` and `multirun` do, with runs that are planned beforehand."""
 
     request: Request
-    folder: Path
-    plan: Plan
-    setups: Setups
-    workers: Workers
+    trainer: Trainer
+
+    def __post_init__(self) -> None:
+        self.folder, self.plan = self.trainer.folder, self.trainer.plan
 
     def run(self) -> None:
         composer = self.request.composer
@@ -100,7 +101,7 @@ class PluginLaunch:
         first = len(self.plan.runs)
         runs = [self._run_of(texts, number) for number, texts in enumerate(proposals, first)]
         with hydra_job.as_job(runs[0]):
-            stacks = grouping.partition(runs, self.setups)
+            stacks = grouping.partition(runs, self.trainer.setups)
         self.plan.runs += runs
         _give_all_the_same_keys(self.plan.runs)
         self.plan.write(self.folder)
@@ -109,7 +110,7 @@ class PluginLaunch:
         else:
             names = {run.name for run in runs}
             with hydra_job.as_job(runs[0]):
-                phases.train(self.folder, self.plan, stacks, names, self.setups, self.workers)
+                self.trainer.train(stacks, names)
         return [self._outcome_of(run) for run in runs]
 
     def _run_of(self, proposal: Sequence[str], number: int) -> PlannedRun:

@@ -56,6 +56,7 @@ class Stack:
         if group.progress:
             self._take_up_stored_state()
         self.work = self._work(pause_at)
+        self._is_one_leg = group.progress is not None or pause_at is not None
         self._publish_at = time.monotonic() + PUBLISH_SECONDS
         self._checkpoint_at = time.monotonic() + CHECKPOINT_SECONDS
 
@@ -105,6 +106,8 @@ class Stack:
     @np.errstate(all="ignore")  # diverged runs are full of infinities
     def write_runs(self) -> list[Group]:
         """Write the runs as they stand. Those whose `auto` rate diverged are returned instead."""
+        if self._is_one_leg and self.done and len(self.runs) > 1:
+            self.checkpoint()  # or a crash would leave runs unequally far, to go on in new company
         endings = {k: self._ending(k) for k in self.unwritten}
         scores = results.final_scores(self.problem, endings)
         retries = []
@@ -124,7 +127,7 @@ class Stack:
 
     def _work(self, pause_at: int | None) -> Work:
         recipe = self.recipes[0]
-        epochs = recipe.train.epochs if pause_at is None else min(pause_at, recipe.train.epochs)
+        epochs = recipe.train.row_from(pause_at)
         unchosen = self.state.settings["lr"].isnan().nonzero().flatten().tolist()
         for each in (recipe, *(self.recipes[k] for k in unchosen)):
             check_recipe(self.problem, each)  # also finds the user's code, which a worker could not

@@ -17,7 +17,6 @@ from runner.training.state import State
 from runner.training.tuning import Bound, choose_rate
 
 _SLICE_SECONDS = 0.25  # at most this much is lost to Ctrl-C
-_THREADS_PAY_FROM = 2e-4  # seconds of arithmetic in a step; below it, waking them costs more
 
 
 class Slice(NamedTuple):
@@ -62,8 +61,8 @@ class InProcess:
     capacity = 1
 
     def submit(self, problem: Problem, work: Work) -> Future[Slice]:
-        load = cost.arithmetic_seconds(problem, work.recipe, len(work.state))
-        torch.set_num_threads(self.threads if load >= _THREADS_PAY_FROM else 1)
+        busy = int(cost.busy_threads(problem, work.recipe, len(work.state)))
+        torch.set_num_threads(max(1, min(self.threads, busy)))
         future: Future[Slice] = Future()
         try:
             future.set_result(work.train(problem, _SLICE_SECONDS))
@@ -73,9 +72,10 @@ class InProcess:
 
 
 @contextmanager
-def in_process() -> Iterator[Workers]:
+def in_process(one_thread: bool = False) -> Iterator[Workers]:
     threads = torch.get_num_threads()
     try:
-        yield InProcess(threads)
+        torch.set_num_threads(1 if one_thread else threads)
+        yield InProcess(torch.get_num_threads())
     finally:
         torch.set_num_threads(threads)

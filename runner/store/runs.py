@@ -50,6 +50,11 @@ class Writer:
         run_files.remove_error(self.folder, earlier)
         run_files.write_result(self.folder, result, self.run, self.origin)
 
+    def mark_pruned(self, paused: Result) -> None:
+        result = replace(paused, status="pruned", stopped_by="pruned")
+        tensorboard.end(self.folder, self.run, history.read(self.folder), result)
+        run_files.write_result(self.folder, result, self.run, self.origin)
+
     def save_failure(self, error: Exception) -> None:
         """A run with saved training keeps it. The work then stops, as `Unfinished`."""
         cause = f"{type(error).__name__}: {error}"

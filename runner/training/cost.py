@@ -4,6 +4,7 @@ Nothing here reads a clock, so whatever is sized by it is the same from one laun
 The prices were measured on one core, in float32. They need be right only within a factor of three.
 """
 
+from runner.config.schema import TrainConfig
 from runner.training.problem import Problem
 from runner.training.recipe import Recipe
 
@@ -14,6 +15,8 @@ _UPDATE = 1e-9  # for each parameter of a run
 _CALL = 1e-5  # for each call of the forward pass, with its share of the rest of the step
 _USERS_CALL = 5e-5  # the same through autograd, and perhaps vmap
 _USERS_STEP = 1e-4  # of a user's optimizer or loss
+_THREAD_SECONDS = 1e-4  # of a step's arithmetic, for which it pays to wake a thread
+_USUAL_ROWS = 200  # of history, in a run that may stop early
 
 _CHUNK_SECONDS = 0.05  # short enough to stop soon, and long enough to measure in bulk
 _USERS_CHUNK = 32  # steps at most, since shapes say little about what users' code costs
@@ -62,6 +65,22 @@ def step_seconds(problem: Problem, recipe: Recipe, runs: int) -> float:
     passes = (2 if problem.network.linear else 0.5) + bool(recipe.train.tolerance)
     measuring = passes * pass_seconds(problem, measured, runs) / _steps_per_row(problem, recipe)
     return fixed_seconds(problem, recipe) + arithmetic_seconds(problem, recipe, runs) + measuring
+
+
+def training_seconds(problem: Problem, recipe: Recipe, runs: int) -> tuple[float, float]:
+    """For a stack of about so many runs: what the stack pays once, and what each run adds."""
+    steps = expected_epochs(recipe.train) * recipe.steps_per_epoch(problem)
+    shared = step_seconds(problem, recipe, 0)
+    return steps * shared, steps * (step_seconds(problem, recipe, runs) - shared) / runs
+
+
+def expected_epochs(train: TrainConfig) -> int:
+    may_stop = train.patience or train.tolerance
+    return min(train.epochs, _USUAL_ROWS * train.interval) if may_stop else train.epochs
+
+
+def busy_threads(problem: Problem, recipe: Recipe, runs: int) -> float:
+    return arithmetic_seconds(problem, recipe, runs) / _THREAD_SECONDS
 
 
 def steps_per_chunk(problem: Problem, recipe: Recipe, runs: int) -> int:

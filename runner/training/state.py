@@ -17,7 +17,6 @@ class Stop(IntEnum):
     PATIENCE = 2
     TOLERANCE = 3
     SEPARATED = 4
-    PRUNED = 5
 
 
 @dataclass

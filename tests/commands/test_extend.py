@@ -6,8 +6,8 @@ import pytest
 from support import ROOT, planned, read_csv, train_all
 
 import runner
-from runner.execution import phases
 from runner.execution.growth import Growth
+from runner.execution.trainer import Trainer
 from runner.store.plan import Plan
 
 BASE = ("task=multivariate", "dataset.rows=40", "train.epochs=3")
@@ -26,11 +26,13 @@ def test_an_extended_sweep_equals_one_launch(monkeypatch):
     before = {path: path.stat().st_mtime_ns for path in folder.glob("*/model.pt")}
     trained = []
 
-    def watched(folder, plan, stacks, wanted, *rest, real=phases.train):
-        trained.extend(run for stack in stacks if stack[0].name in wanted for run in stack)
-        real(folder, plan, stacks, wanted, *rest)
+    def watched(trainer, stacks, wanted, real=Trainer.train):
+        trained.extend(
+            run for stack in stacks if stack.runs[0].name in wanted for run in stack.runs
+        )
+        real(trainer, stacks, wanted)
 
-    monkeypatch.setattr(phases, "train", watched)
+    monkeypatch.setattr(Trainer, "train", watched)
     extended = runner.extend(folder, "optimizer.lr=0.03,0.1", "seed=1")
     assert len(trained) == 4
     assert {path: path.stat().st_mtime_ns for path in before} == before
@@ -102,7 +104,7 @@ def test_an_interrupted_extension_resumes(monkeypatch, cli):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(phases, "train", interrupt)
+        patch.setattr(Trainer, "train", interrupt)
         assert cli("extend", "s", "optimizer.lr=0.1")[0] == 130
     (alone,) = train_all(*BASE, "optimizer.lr=0.1")
     assert runner.resume("s").best.score() == pytest.approx(alone.score(), rel=1e-3)
