@@ -3,6 +3,15 @@
 defaults:
   - override /task: plane
 
+lesson:
+  key: dataset.standardize
+  compare: {raw inputs: false, standardized inputs: true}
+  best_at: {gap: standardized inputs}
+  pictures: [curves]
+  moral: >-
+    Standardizing does what no rate can. With raw inputs, a rate that is safe for the weights
+    barely moves the bias.
+
 hydra:
   mode: MULTIRUN
   sweeper:
