@@ -1,19 +1,17 @@
 # @package _global_
-# A fifth of the training targets are outliers. They drag the MSE fit away; L1 ignores them.
+# A tenth of the training targets are outliers. They drag the MSE fit away; L1 ignores them.
 defaults:
-  - override /task: linear
+  - override /task: multivariate
   - override /scheduler: cosine
 
-task:
-  lr: 0.1
 dataset:
-  rows: 100
-  test_rows: 0
-  spacing: 0.01
-  outliers: 0.2
+  rows: 200
+  weights: [2]  # one input, so that the fits are lines
+  noise: 0.4
+  outliers: 0.1
   val: 0.2  # clean rows to judge on
 train:
-  epochs: 1000
+  epochs: 50
 
 lesson:
   key: loss

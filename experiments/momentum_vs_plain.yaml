@@ -6,10 +6,9 @@ defaults:
 
 task:
   momentum: 0.8
+  start: {weight: 0.5, bias: -3}  # far along the valley, and up one of its walls
 dataset:
   spacing: 0.25  # inputs up to 10 make the loss far steeper in the weight than in the bias
-model:
-  init: {weight: 0.5, bias: -3}  # far along the valley, and up one of its walls
 train:
   epochs: 60
 

@@ -3,8 +3,6 @@
 defaults:
   - override /task: moons
 
-task:
-  adam_lr: 0.05
 dataset:
   rows: 600
   noise: 0.25
@@ -13,7 +11,7 @@ dataset:
 model:
   activation: tanh
 train:
-  epochs: 400
+  epochs: 500
   patience: null  # early stopping would cure what the study is there to show
 
 lesson:

@@ -13,7 +13,8 @@ from runner.errors import UserError, listing
 
 PICTURES = ("paths", "fits", "losses", "curves")
 _KINDS = {"key": str, "compare": Mapping, "best_at": Mapping, "pictures": list, "moral": str}
-_CLEARLY = 0.01  # the share by which the expected winner must lead
+_CLEARLY = 0.1  # the share by which the expected winner must lead, beyond the luck of a split
+_GAP = "gap"
 
 
 @dataclass(frozen=True)
@@ -53,10 +54,7 @@ class Lesson:
         return ["Lesson:", *evidence, *textwrap.wrap(self.conclusion, WIDTH)]
 
 
-def teach(section: Mapping[str, Any] | None, verdict: Verdict) -> Lesson | None:
-    """None unless the sweep is a study."""
-    if not section:
-        return None
+def teach(section: Mapping[str, Any], verdict: Verdict) -> Lesson:
     try:
         claim = Claim.of(section)
         settings = {
@@ -65,15 +63,19 @@ def teach(section: Mapping[str, Any] | None, verdict: Verdict) -> Lesson | None:
     except UserError as error:
         return Lesson([], f"None can be drawn. {error}", {}, [])
 
-    evidence = [_quote(name, setting, list(claim.best_at)) for name, setting in settings.items()]
-    upsets = [
-        f"the best {score} from {name}"
-        for score, name in claim.best_at.items()
-        if not _wins(str(name), score, settings)
-    ]
+    winners = {str(score): str(name) for score, name in claim.best_at.items()}
+    if _GAP in winners and all(_mean(setting, _GAP) is None for setting in settings.values()):
+        winners["train_loss"] = winners.pop(_GAP)  # the optimum is unknown
+    upsets = []
+    for score, name in winners.items():
+        rivals = {other: setting for other, setting in settings.items() if other != name}
+        unbeaten = [other for other in rivals if not _beats(settings[name], rivals[other], score)]
+        if unbeaten:
+            upsets.append(f"a clearly better {score} from {name} than from {listing(unbeaten)}")
     conclusion = claim.moral
     if upsets:
-        conclusion = f"These runs do not show what the study expects: {listing(upsets)}."
+        conclusion = f"These runs do not show what the study expects: {'; '.join(upsets)}."
+    evidence = [_quote(name, setting, list(winners)) for name, setting in settings.items()]
     return Lesson(evidence, conclusion, settings, claim.pictures)
 
 
@@ -104,10 +106,13 @@ def _quote(name: str, setting: Setting, scores: list[str]) -> str:
     return f"{name[:1].upper()}{name[1:]} ({describe(setting.values)}): {outcome}"
 
 
-def _wins(name: str, score: str, settings: dict[str, Setting]) -> bool:
-    own = _mean(settings[name], score)
-    if own is None:
+def _beats(own: Setting, rival: Setting, score: str) -> bool:
+    mine, theirs = _mean(own, score), _mean(rival, score)
+    if mine is None:
         return False
-    sign = settings[name].runs[0].result.sign(score.partition("_")[2] or score)
-    rivals = [_mean(setting, score) for other, setting in settings.items() if other != name]
-    return all(rival is None or sign * (rival - own) > _CLEARLY * abs(rival) for rival in rivals)
+    if theirs is None:  # a run that failed or was cut short proves nothing
+        return all(run.result.status == "diverged" for run in rival.runs)
+    if score == _GAP and all(run.result.diagnosis == "converged" for run in rival.runs):
+        return False  # what is left of its gap does not matter
+    sign = own.runs[0].result.sign(score.partition("_")[2] or score)
+    return sign * (theirs - mine) > _CLEARLY * abs(theirs)

@@ -45,7 +45,9 @@ def sweep_html(folder: Path, plan: Plan, verdict: Verdict) -> str:
             name = ranking.best.runs[0].name
             blocks.append(_picture(folder / name / "fit.png", f"The fit of {name}"))
     blocks.append(_picture(folder / "sweep.png", "The score of each setting, and the curves"))
-    blocks.append(_picture(folder / "lesson.png", "The lesson"))
+    if lesson := terminal.lesson_of(plan, verdict):
+        blocks.append(_lines(lesson.lines))
+        blocks.append(_picture(folder / terminal.LESSON_PICTURE, "The lesson"))
     page = f"Everything is in {short(folder / report.PAGE)}"
     blocks.append(_lines([*terminal.failures(folder, verdict), page]))
     return _WRAPPER.format("".join(blocks))

@@ -62,7 +62,7 @@ _STYLE: dict[Any, Any] = {
 def draw(charts: Sequence[Chart]) -> bytes:
     """The charts side by side, in as many rows as they need."""
     buffer = io.BytesIO()
-    _render(charts, _DPI).save(buffer, "png", compress_level=2)
+    _render(charts, _DPI).save(buffer, "png", compress_level=1)
     return buffer.getvalue()
 
 

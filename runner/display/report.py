@@ -7,6 +7,7 @@ from runner.display import painter
 from runner.display.charts.marks import Chart
 from runner.display.stored import Detail, Stored
 from runner.display.sweep_charts import SweepCharts
+from runner.display.terminal import LESSON_PICTURE
 from runner.errors import UserError
 from runner.store import events, files, sweeps
 from runner.store.plan import ITSELF, Plan, PlannedRun
@@ -48,7 +49,7 @@ def _pictures(sweep: SweepCharts) -> dict[Path, list[Chart]]:
     stored, pictures = sweep.stored, {}
     if stored.plan.sweep:
         pictures[stored.folder / "sweep.png"] = sweep.for_png
-        pictures[stored.folder / "lesson.png"] = sweep.lesson_charts
+        pictures[stored.folder / LESSON_PICTURE] = sweep.lesson_charts
     for name in sorted(stored.in_full):
         folder, result = files.inside(stored.folder, name), stored.result(name)
         if result.status != "failed":  # refuse a damaged file, rather than spoil a good picture

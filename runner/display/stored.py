@@ -38,7 +38,7 @@ _MOST_IN_FULL = 8  # winners, where a sweep has several; `report RUN` draws any 
 
 @dataclass
 class RunCharts:
-    loss: list[Chart] = field(default_factory=list)  # with the gap, where that is known
+    loss: list[Chart] = field(default_factory=list)  # with the gap or the gradient norm
     fit: list[Chart] = field(default_factory=list)
     path: list[Chart] = field(default_factory=list)
     metrics: list[Chart] = field(default_factory=list)
@@ -147,8 +147,8 @@ class Stored:
     def _loss(self, name: str, result: Result, made: RunCharts) -> list[Chart]:
         rows = self.history(name)
         made.metrics = curves.other_metrics(rows, result)
-        gap = curves.gap(rows, result)
-        return [curves.loss(rows, result), *([gap] if gap else [])]
+        beside = curves.gap(rows, result), curves.gradient_norm(rows)
+        return [curves.loss(rows, result), *(chart for chart in beside if chart)]
 
     def _fit(self, name: str, result: Result, made: RunCharts) -> list[Chart]:
         stage, outputs = self.staged(name, result)
@@ -163,8 +163,7 @@ class Stored:
             if found is None:
                 return []
             ground, path = found
-            if diverged or stage.is_linear(result, outputs[last]):
-                made.link = "sigmoid" if stage.classes else "identity"
+            made.link = "sigmoid" if stage.classes else ground.loss.link
             return [ground.of_run(path, diverged)]
 
         made.path = self.attempt("The path", path_chart)

@@ -5,14 +5,14 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from runner.analysis.lesson import Lesson, teach
+from runner.analysis.lesson import Lesson
 from runner.analysis.ranking import Entry
 from runner.analysis.values import describe
 from runner.display.charts import axes, colours, comparison, curves, fit
 from runner.display.charts.marks import Chart, Line
 from runner.display.charts.scores import Overview
 from runner.display.stored import Stored
-from runner.errors import UserError
+from runner.display.terminal import lesson_of
 
 _MOST_RANKINGS = 40  # that get an overview
 _RANKINGS_IN_A_PNG = 6
@@ -52,8 +52,7 @@ class SweepCharts:
 
     @cached_property
     def lesson(self) -> Lesson | None:
-        plan = self.stored.plan
-        return teach(plan.runs[0].tree.get("lesson"), self.stored.verdict) if plan.sweep else None
+        return lesson_of(self.stored.plan, self.stored.verdict)
 
     @cached_property
     def lesson_charts(self) -> list[Chart]:
@@ -64,6 +63,8 @@ class SweepCharts:
             "curves": self._curves,
         }
         wanted = self.lesson.pictures if self.lesson else []
+        if not wanted or not self._cast:
+            return []
         return [c for name in wanted for c in self.stored.attempt(f"The {name}", pictures[name])]
 
     @cached_property
@@ -90,15 +91,16 @@ class SweepCharts:
         order = {name: place for place, name in enumerate(self.stored.planned)}
         # The first repeat of each has the same rows and the same start.
         runs = [min(setting.runs, key=lambda run: order[run.name]) for setting in settings.values()]
-        return dict(zip(settings, zip(shades, runs, strict=True), strict=True))
+        cast = zip(settings, shades, runs, strict=True)
+        return {name: (shade, run) for name, shade, run in cast if run.result.status != "failed"}
 
     def _paths(self) -> list[Chart]:
         paths, grounds = {}, []
         for label, (colour, run) in self._cast.items():
             stage, _ = self.stored.staged(run.name, run.result)
             found = self.stored.path(run.name, self.stored.result(run.name), stage)
-            if found is None:
-                raise UserError("Only a model with one weight and a bias has a path to show.")
+            if found is None:  # the model was swapped for one with more parameters
+                return []
             ground, path = found
             grounds.append(ground)
             diverged = run.result.status == "diverged"

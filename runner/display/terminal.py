@@ -5,7 +5,7 @@ from itertools import islice
 from pathlib import Path
 from typing import get_args
 
-from runner.analysis.lesson import teach
+from runner.analysis.lesson import Lesson, teach
 from runner.analysis.ranking import Ranking
 from runner.analysis.result import Result, Status
 from runner.analysis.values import EPOCHS, describe, key_of
@@ -18,6 +18,8 @@ from runner.display.text import amended, short
 from runner.errors import command, counted, listing, shell_word
 from runner.store import history, run_files
 from runner.store.plan import Plan, PlannedRun
+
+LESSON_PICTURE = "lesson.png"
 
 _MOST_RANKINGS = 20
 _MOST_FAILURES = 20
@@ -51,8 +53,10 @@ def sweep_summary(folder: Path, plan: Plan, verdict: Verdict) -> list[str]:
     if len(verdict.rankings) > _MOST_RANKINGS:
         paragraphs.append([f"... {len(verdict.rankings) - _MOST_RANKINGS:,} more in verdict.json"])
     ending = [*places(folder), f"Report:  {short(folder / 'report.html')}"]
-    lesson = teach(plan.runs[0].tree.get("lesson"), verdict)
+    lesson = lesson_of(plan, verdict)
     paragraphs += [failures(folder, verdict), lesson.lines if lesson else []]
+    if lesson and lesson.pictures:
+        ending.append(f"Picture: {short(folder / LESSON_PICTURE)}")
     return _paragraphs(*paragraphs, ending)
 
 
@@ -102,6 +106,12 @@ def conclusion(folder: Path, plan: Plan, ranking: Ranking) -> list[str]:
         lines.append(f"The best run, {name}: {first}")
         lines += [f"  {line}" for line in (*rest, *result.notes)]
     return lines
+
+
+def lesson_of(plan: Plan, verdict: Verdict) -> Lesson | None:
+    """None unless the sweep is a study."""
+    section = plan.runs[0].tree.get("lesson")
+    return teach(section, verdict) if section and plan.sweep else None
 
 
 def failures(folder: Path, verdict: Verdict) -> list[str]:

@@ -108,7 +108,7 @@ def test_users_text_stays_text_and_the_page_says_that_it_has_their_rows(visit):
         assert page.get_by_role("button", name=name, exact=True).count() == 1
     for descending in (False, True):
         page.get_by_role("button", name="optimizer.lr").click()
-        rates = list(map(float, column(page, 2)))
+        rates = list(map(float, column(page, 3)))
         assert len(rates) == 6 and rates == sorted(rates, reverse=descending)
 
 

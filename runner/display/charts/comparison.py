@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from runner.display.charts import axes
-from runner.display.charts.marks import Chart, Dots, Line, Mark
+from runner.display.charts import axes, colours
+from runner.display.charts.marks import Chart, Dots, Line, Mark, Shape
 from runner.tables.table import Array
 
 Curves = dict[str, tuple[str, Array, Array]]  # a colour, epochs and values, by label
 
+_SPLIT_SHAPES: tuple[Shape, ...] = ("circle", "x", "diamond")
 _BLOWN_UP = 1000  # times the highest starting value: a curve is not followed beyond
 
 
@@ -42,7 +43,12 @@ def fits(charts: dict[str, tuple[str, Chart]]) -> list[Chart]:
     if len(lines) < len(charts) or not same_rows:
         return [titled(chart, label) for label, (_, chart) in charts.items()]
     _, first = next(iter(charts.values()))
-    return [replace(first, title="The fits", marks=[*rows[0], *lines], caption="")]
+    # Here a colour stands for a setting, so the splits differ in shape.
+    plain = [
+        replace(dots, colour=colours.GREY, shape=shape)
+        for dots, shape in zip(rows[0], _SPLIT_SHAPES, strict=False)
+    ]
+    return [replace(first, title="The fits", marks=[*plain, *lines], caption="")]
 
 
 def titled(chart: Chart, label: str) -> Chart:

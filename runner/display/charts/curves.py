@@ -1,5 +1,7 @@
 """One run's history: its loss, its gap to the optimum, and its other metrics."""
 
+import math
+
 import numpy as np
 
 from runner.analysis.result import Result
@@ -10,6 +12,7 @@ from runner.store.history import History
 SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
 
 _FEW_ROWS = 25  # up to here, each row of the history gets a dot
+_SAME = 1e-4  # curves that end within this share of each other look alike
 _OPTIMUM_IN_REACH = 1000  # an optimum further below the loss than this would squash the curve
 
 
@@ -22,7 +25,7 @@ def loss(rows: History, result: Result) -> Chart:
 
     lowest = training[np.isfinite(training)].min(initial=np.inf)
     optimum = result.optimum and result.optimum["train_loss"]
-    if optimum and optimum > lowest / _OPTIMUM_IN_REACH:
+    if optimum and abs(optimum) > lowest / _OPTIMUM_IN_REACH:
         level = np.full(2, optimum)
         label = f"optimum, {optimum:.4g}"
         marks.append(Line(np.array([x.low, x.high]), level, colours.INK, label, 1, dashed=True))
@@ -40,9 +43,11 @@ def loss(rows: History, result: Result) -> Chart:
 
 
 def gap(rows: History, result: Result) -> Chart | None:
-    """None unless the optimum is known."""
+    """None unless the optimum is known, and is not 0, when the gap is the loss over again."""
     final = result.metrics.get("gap")
     if final is None or "gap" not in rows or result.status == "diverged":
+        return None
+    if math.isclose(rows["gap"][-1], rows["train_loss"][-1], rel_tol=_SAME):
         return None
     epochs = rows["epoch"]
     y = axes.fitted("training loss above its minimum", rows["gap"])
@@ -70,6 +75,22 @@ def other_metrics(rows: History, result: Result) -> list[Chart]:
             heading = f"{title[0].upper()}{title[1:]} by epoch"
             charts.append(Chart(heading, axes.epochs(rows["epoch"][-1]), y, marks))
     return charts
+
+
+def gradient_norm(rows: History) -> Chart | None:
+    """None unless it was logged, as it is for networks. Epoch 0 has had no step yet."""
+    if "gradient_norm" not in rows or len(rows["epoch"]) < 2:
+        return None
+    epochs, norms = rows["epoch"][1:], rows["gradient_norm"][1:]
+    y = axes.fitted("gradient norm", norms)
+    dotted = len(epochs) <= _FEW_ROWS
+    return Chart(
+        "The size of the gradient",
+        axes.epochs(epochs[-1]),
+        y,
+        [Line(epochs, axes.drawable(y, norms), colours.SPLITS["train"], dotted=dotted)],
+        caption="How steep the loss is, before any clipping. Spikes suggest optimizer.clip.",
+    )
 
 
 def _by_split(rows: History, metric: str) -> list[Line]:

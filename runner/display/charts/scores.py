@@ -232,7 +232,7 @@ class Overview:
             done = [place for place in places if self.settings[place].scores]
             own = [self.shades[place] for place in done]
             dots = Dots(along[done], scores[done], own, label, size=size, runs=self.runs[done])
-            marks += axes.within(y, dots)
+            marks += axes.within(y, dots) if done else []
         lost = [place for place, setting in enumerate(self.settings) if not setting.scores]
         # A pruned setting lies at the score that it had when it was cut.
         cut_at = np.array([setting.last_score for setting in self.settings], float)
@@ -265,7 +265,9 @@ class Overview:
         for alike in grouped(places, status):
             label = status(alike[0])
             dots = Dots(x[alike], y[alike], colours.INK, label, "x", 8, runs=self.runs[alike])
-            if label not in ("diverged", "failed"):  # cut short, with nothing wrong
+            if label == "failed":
+                dots.shape = "square"
+            elif label != "diverged":  # cut short, with nothing wrong
                 dots.shape, dots.colour, dots.size = "diamond", colours.GREY, 6
             marks.append(dots)
         return marks

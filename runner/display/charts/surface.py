@@ -36,7 +36,12 @@ class Surface:
     """One loss on one stage. Its window is centred on the way that the first run had to go."""
 
     def __init__(self, stage: Stage, config: Config, result: Result, path: Array) -> None:
-        self.stage, self.config, self.loss = stage, config, str(result.loss)
+        import torch
+
+        self.stage = stage
+        self.inputs, targets = stage.scene.by_split(stage.scene.points)["train"]
+        self.targets, classes = torch.tensor(targets), len(stage.classes or ()) or None
+        self.loss = loss_for(config.model, config.loss, classes).fitted(self.targets, 0, 1)
         self.optimum = None
         corners = path[:, [0] if result.status == "diverged" else [0, -1]]
         if result.optimum:
@@ -45,8 +50,7 @@ class Surface:
             corners = np.hstack([path[:, :1], self.optimum])
         self.centre = corners.mean(axis=1, keepdims=True)
 
-        inputs = stage.scene.points[0]
-        effect = np.array([[np.sqrt(np.mean(inputs**2)) or 1], [1]])  # of a unit of each parameter
+        effect = np.array([[np.sqrt(np.mean(self.inputs**2)) or 1], [1]])  # of a unit of each
         sides = np.ptp(corners, axis=1, keepdims=True) * effect
         self.reach = _MARGIN * np.maximum(sides, _NARROWEST * sides.max() or 1) / effect / 2
         self._grounds: dict[tuple[int, ...], Contours] = {}
@@ -106,9 +110,5 @@ class Surface:
 
     def _training_loss(self, weights: Array, bias: float) -> Array:
         """At each of the weights, on the stage's training rows, up to a constant factor."""
-        import torch
-
-        x, y = self.stage.scene.by_split(self.stage.scene.points)["train"]
-        targets, classes = torch.tensor(y), len(self.stage.classes or ()) or None
-        loss = loss_for(self.config.model, self.config.loss, classes).fitted(targets, 0, 1)
-        return loss.total(torch.from_numpy(weights[:, None] * x + bias), targets).numpy()
+        outputs = self.targets.new_tensor(weights[:, None] * self.inputs + bias)
+        return self.loss.total(outputs, self.targets).numpy()

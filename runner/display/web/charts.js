@@ -90,7 +90,7 @@ function colourBar({ axis, colours }) {
   if (axis.log) ticks.tickvals = ticks.tickvals.map(onScale);
   const title = { text: clipped(axis.title, 36), side: "right" };
   const [cmin, cmax] = [onScale(axis.low), onScale(axis.high)];
-  const colorbar = { ...ticks, title, thickness: 10, outlinewidth: 0, xpad: 6, ypad: 0 };
+  const colorbar = { ...ticks, title, exponentformat: "e", thickness: 10, outlinewidth: 0, xpad: 6, ypad: 0 };
   const marker = { color: [cmin], cmin, cmax, colorscale: scaleOf(colours), colorbar };
   return { x: [null], y: [null], mode: "markers", marker, hoverinfo: "skip" };
 }

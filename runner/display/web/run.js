@@ -2,7 +2,7 @@
 "use strict";
 
 const REPLAY_MS = 6000;
-const LINKS = { identity: z => z, sigmoid: z => 1 / (1 + Math.exp(-z)) };
+const LINKS = { identity: z => z, exp: Math.exp, sigmoid: z => 1 / (1 + Math.exp(-z)) };
 
 function paragraph(line) {
   const command = line.trim().match(/^Try: (.*)/s);

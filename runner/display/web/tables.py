@@ -41,7 +41,10 @@ def of_run(result: Result, most: int) -> list[Table]:
 
 
 def of_ranking(ranking: Ranking) -> Table:
-    """The terminal's table, and then the mean of every other score."""
+    """The terminal's table, and then the mean of every other score.
+
+    The ranking score moves up beside the rank, where no screen is too narrow to show it.
+    """
     header, *body = grids.ranking_rows(ranking)
     summaries = [setting.summary for setting in ranking.settings]
     names = dict.fromkeys(name for summary in summaries for name in summary)
@@ -50,8 +53,10 @@ def of_ranking(ranking: Ranking) -> Table:
     rows = []
     for (*cells, outcome), summary in zip(body, summaries, strict=True):
         row = [number(cell, 6 if column == score else 2) for column, cell in enumerate(cells)]
+        row.insert(1, row.pop(score))
         means = [number(summary[name][0]) if name in summary else "" for name in others]
         rows.append([*row, outcome.replace("_", " "), *means])
+    header.insert(1, header.pop(score))
     return Table("", [*header, *others], rows, essential=len(header))
 
 
