@@ -6,6 +6,7 @@ defaults:
 
 dataset:
   rows: 200
+  test_rows: 0
   weights: [2]  # one input, so that the fits are lines
   noise: 0.4
   outliers: 0.1

@@ -25,7 +25,8 @@ def multivariate(
     _check_size(rows + test_rows, len(weights))
     x = rng.standard_normal((len(weights), rows + test_rows))
     y = np.array(weights) @ x + bias + noise * rng.standard_normal(rows + test_rows)
-    return Table(_numbered(x), Column("y", y), test_rows, (weights, bias), plot_inputs=False)
+    is_line = len(weights) == 1
+    return Table(_numbered(x), Column("y", y), test_rows, (weights, bias), plot_inputs=is_line)
 
 
 def hours(rng: Generator, hours: Numbers, passed: Numbers, plot_until: Positive) -> Table:

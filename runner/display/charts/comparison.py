@@ -11,13 +11,13 @@ from runner.tables.table import Array
 Curves = dict[str, tuple[str, Array, Array]]  # a colour, epochs and values, by label
 
 _SPLIT_SHAPES: tuple[Shape, ...] = ("circle", "x", "diamond")
-_BLOWN_UP = 1000  # times the highest starting value: a curve is not followed beyond
+_BLOWN_UP = 100  # times the highest starting value: a curve is not followed beyond
 
 
 def curves(title: str, score: str, runs: Curves) -> Chart:
     every = np.concatenate([values for _, _, values in runs.values()])
     ceiling = _BLOWN_UP * max(abs(values[0]) for _, _, values in runs.values())
-    y = axes.fitted(score, every, ceiling)
+    y = axes.fitted(score, np.fmin(every, ceiling))
     marks: list[Mark] = []
     for label, (colour, epochs, values) in runs.items():
         marks.append(Line(epochs, axes.drawable(y, values), colour, label, 2.5))
