@@ -30,6 +30,7 @@ class Entry:
     result: Result
     tree: dict[str, Any] = field(default_factory=dict)  # its config
     extended_to: int | None = None  # if it trained on alone; `result` is then from before that
+    stored: Result | None = None  # as in its file, with the weights, unless they are many
 
     @property
     def setting(self) -> dict[str, Any]:

@@ -55,6 +55,7 @@ class Stored:
         self.bests = [ranking.best.runs[0].name for ranking in verdict.rankings if ranking.best]
         self.in_full = set(self.bests[:_MOST_IN_FULL] if plan.sweep else self.planned)
         self.problems: list[str] = []
+        self._results = {run.name: run.stored for run in verdict.runs}
         self._histories: dict[str, history.History] = {}
         self._stages: dict[tuple[object, ...], Stage] = {}
         self._linear: dict[tuple[object, ...], Stage] = {}
@@ -80,7 +81,7 @@ class Stored:
         return list(dict.fromkeys(self.problems))[:_MOST_COMPLAINTS]
 
     def result(self, name: str) -> Result:
-        result = run_files.read_result(self.folder / name)
+        result = self._results[name] or run_files.read_result(self.folder / name)
         assert result is not None, "only runs of the verdict are asked for"
         return result
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -25,13 +26,23 @@ def write(folder: Path, history: History, dtype: str) -> None:
 def read(folder: Path, most_rows: int | None = None) -> History:
     """All rows, or a selection that keeps the early ones, where curves bend most."""
     with files.reading(folder / NAME):
-        text = io.StringIO(files.read(folder / NAME).decode(), newline="")
-        names, body = next(csv.reader(text)), text.read()
-        *lines, after_last_line = body.split("\n")
-        if after_last_line or names[:2] != ["epoch", "train_loss"]:
+        content = files.read(folder / NAME)
+        header = csv.reader(line.decode() for line in io.BytesIO(content))
+        names = next(header)  # which may span lines, as a column's name may
+        if not content.endswith(b"\n") or names[:2] != ["epoch", "train_loss"]:
             raise ValueError("truncated or foreign")
-        if most_rows and len(lines) > most_rows:
-            picked = np.ceil(np.linspace(0, 1, most_rows) ** 2 * (len(lines) - 1)).astype(int)
-            lines = [lines[i] for i in dict.fromkeys(picked.tolist())]
+        # A page reads a few rows from each of a thousand files, so only those become text.
+        breaks = np.flatnonzero(np.frombuffer(content, np.uint8) == ord("\n"))
+        breaks = breaks[header.line_num - 1 :]
+        picked = _selection(len(breaks) - 1, most_rows)
+        spans = zip(breaks[picked].tolist(), breaks[picked + 1].tolist(), strict=True)
+        lines = [content[start + 1 : end].decode() for start, end in spans]
         table = np.loadtxt(lines, delimiter=",", ndmin=2)
         return dict(zip(names, table.T, strict=True))
+
+
+@lru_cache(maxsize=16)
+def _selection(rows: int, most: int | None) -> np.ndarray:
+    if most is None or rows <= most:
+        return np.arange(rows)
+    return np.unique(np.ceil(np.linspace(0, 1, most) ** 2 * (rows - 1)).astype(int))

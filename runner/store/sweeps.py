@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from runner.analysis.ranking import Entry, Setting
-from runner.analysis.result import SPLIT_PREFIXES
+from runner.analysis.result import SPLIT_PREFIXES, Result
 from runner.analysis.values import show
 from runner.analysis.verdict import Verdict, judge
 from runner.analysis.wording import explain, why_apart
@@ -17,6 +17,8 @@ from runner.store import budgets, events, files, history, run_files, tensorboard
 from runner.store.plan import Plan, run_name
 
 VERDICT = "verdict.json"
+
+_FEW_NUMBERS = 200  # of weights and confusion counts, which take no more room than the rest
 
 
 def read_verdict(folder: Path, plan: Plan) -> Verdict:
@@ -27,7 +29,7 @@ def read_verdict(folder: Path, plan: Plan) -> Verdict:
         result = run_files.read_result(folder / run.name)
         if result is None:
             continue
-        extended_to = None
+        extended_to, stored = None, result if _is_small(result) else None
         if budgets.was_extended(run, plan):
             budget = budgets.budget(run, launched or plan.runs)
             if result.epochs > budget:
@@ -39,10 +41,15 @@ def read_verdict(folder: Path, plan: Plan) -> Verdict:
             result = replace(result, status="interrupted", diagnosis=None)
         # A large sweep's weights need not all be in memory at once.
         result = replace(result, weights=None, optimum=None, truth=None, confusion=None)
-        entries.append(Entry(run.name, run.values, result, run.tree, extended_to))
+        entries.append(Entry(run.name, run.values, result, run.tree, extended_to, stored))
     if not entries:
         raise UserError(f"{folder} has no results yet. Finish it: {command('resume', folder)}")
     return judge(entries, len(plan.runs), plan.arguments)
+
+
+def _is_small(result: Result) -> bool:
+    classes = len(result.classes or ()) or 1
+    return (len(result.weights or ()) + classes) * classes <= _FEW_NUMBERS
 
 
 def best_run(folder: Path, verdict: Verdict) -> Path:
