@@ -1,0 +1,123 @@
+"""Cross-validates a linear model under one penalty after another. Its folds train as a stack.
+
+Each fit must reach its optimum in a few dozen steps, which descent cannot. So they use L-BFGS
+(Nocedal and Wright, Numerical Optimization, algorithm 7.4), and start from the previous fit.
+"""
+
+import math
+from collections import deque
+
+import torch
+from torch import Tensor
+
+from runner.tables.table import Array
+from runner.training.batches import shuffled
+from runner.training.problem import Problem
+
+_FOLDS = 5
+_SMALL_FOLDS, _SMALL_VALUES = 10, 200_000  # more folds where they cost next to nothing
+_MOST_STEPS = 60
+_MEMORY = 8  # steps from which L-BFGS estimates the curvature
+_SETTLED = 1e-5  # a step that gains less than this share of the objective is the last
+_SHORTEST_STEP = 1e-9  # halving has failed by then, as at the corner of an L1 loss
+_ROTATED_INPUTS = 500  # with more, finding their principal axes costs more than it saves
+
+
+class Folds:
+    def __init__(self, problem: Problem) -> None:
+        self.network, self.loss = problem.network, problem.loss
+        self.x, y = problem.train.x, problem.train.y
+        self.held, self.kept = _divided(problem)  # (F, rows)
+        self.held_y, self.kept_y = (y[..., rows].movedim(-2, 0) for rows in (self.held, self.kept))
+        self.theta = self.x.new_zeros(len(self.held), self.network.size)
+        self.axes, self.spread = None, self.x.square().mean(0)
+        if self.x.shape[1] <= _ROTATED_INPUTS:
+            self.spread, self.axes = torch.linalg.eigh(self.x.T @ self.x / len(self.x))
+
+    def held_out_losses(self, penalty: float) -> Array:
+        """Each fold's mean loss, after a fit of mean loss + penalty/2 |theta|² to the others."""
+        self._fit(penalty)
+        z = self._outputs(self.theta)
+        totals = self.loss.total(z.gather(-1, _for_each_output(self.held, z)), self.held_y)
+        return totals.double().cpu().numpy() / self.held.shape[1]
+
+    def _fit(self, penalty: float) -> None:
+        value, gradient = self._objective(self.theta, penalty)
+        past = deque[tuple[Tensor, Tensor]](maxlen=_MEMORY)
+        for _ in range(_MOST_STEPS):
+            step = self._direction(gradient, past, penalty)
+            length = 1.0
+            lower, new_gradient = self._objective(self.theta - step, penalty)
+            while not lower <= value:
+                length /= 2
+                if length < _SHORTEST_STEP:
+                    return
+                lower, new_gradient = self._objective(self.theta - length * step, penalty)
+            self.theta = self.theta - length * step
+            if value - lower <= _SETTLED * abs(value):
+                return
+            moved, turned = -length * step, new_gradient - gradient
+            if _dot(moved, turned) > 0:
+                past.append((moved, turned))
+            value, gradient = lower, new_gradient
+
+    def _objective(self, theta: Tensor, penalty: float) -> tuple[float, Tensor]:
+        """Summed over the folds, and its gradient."""
+        z, rows = self._outputs(theta), self.kept.shape[1]
+        positions = _for_each_output(self.kept, z)
+        kept = z.gather(-1, positions)
+        value = float(self.loss.total(kept, self.kept_y).sum()) / rows
+        slope = z.zero_().scatter_(-1, positions, self.loss.slope(kept, self.kept_y))
+        gradient = (slope @ self.x).flatten(1) * (self.loss.gain / rows)
+        return value + penalty / 2 * _dot(theta, theta), gradient + penalty * theta
+
+    def _outputs(self, theta: Tensor) -> Tensor:
+        return self.network.forward(theta, self.x).contiguous()
+
+    def _direction(
+        self, gradient: Tensor, past: deque[tuple[Tensor, Tensor]], penalty: float
+    ) -> Tensor:
+        """The gradient over the curvature that the `past` steps have shown."""
+        step, shares = gradient.clone(), []
+        for moved, turned in reversed(past):
+            shares.append(_dot(moved, step) / _dot(moved, turned))
+            step.sub_(turned, alpha=shares[-1])
+        step = self._evened(step, penalty)
+        if past:
+            moved, turned = past[-1]
+            step *= _dot(moved, turned) / _dot(turned, self._evened(turned, penalty))
+        for (moved, turned), share in zip(past, reversed(shares), strict=True):
+            step.add_(moved, alpha=share - _dot(turned, step) / _dot(moved, turned))
+        return step
+
+    def _evened(self, gradient: Tensor, penalty: float) -> Tensor:
+        """Divided by the curvature that the inputs' spread alone would give."""
+        curvature = (self.loss.max_curvature or 1) * self.spread + penalty
+        flat = self.spread <= len(self.spread) * torch.finfo(self.x.dtype).eps * self.spread.max()
+        curvature = curvature.masked_fill(flat, math.inf)
+        by_output = gradient.view(-1, len(curvature))
+        if self.axes is None:
+            return (by_output / curvature).view_as(gradient)
+        return (by_output @ self.axes / curvature @ self.axes.T).view_as(gradient)
+
+
+def _divided(problem: Problem) -> tuple[Tensor, Tensor]:
+    """The rows that each fold holds out, and those that it keeps. Classes are dealt out evenly."""
+    train = problem.train
+    order = shuffled(train.rows, 0, -1)
+    if problem.classes:
+        order = order[torch.from_numpy(train.truth)[order].argsort(stable=True)]
+    small = train.rows * problem.network.size <= _SMALL_VALUES
+    count = min(train.rows, _SMALL_FOLDS if small else _FOLDS)
+    held = order[: train.rows - train.rows % count].view(-1, count).T
+    is_kept = torch.ones(count, train.rows, dtype=torch.bool).scatter_(1, held, False)
+    kept = is_kept.nonzero()[:, 1].view(count, -1)
+    return held.to(train.x.device), kept.to(train.x.device)
+
+
+def _for_each_output(rows: Tensor, z: Tensor) -> Tensor:
+    return rows if z.dim() == 2 else rows[:, None].expand(-1, z.shape[1], -1)
+
+
+def _dot(left: Tensor, right: Tensor) -> float:
+    return float(torch.dot(left.flatten(), right.flatten()))
