@@ -21,6 +21,7 @@ Tensors: TypeAlias = "Mapping[str, Tensor]"
 
 _USUAL_MOMENTUM = 0.9
 _MOST_MOMENTUM = 0.999
+_USUAL_SHRINKING = 0.01  # torch's weight decay for AdamW
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +56,14 @@ class Optimizer(Part, ABC):
         """With a number for `momentum=auto`, given the loss's condition number where known."""
         return self
 
+    @property
+    def wants_penalty(self) -> bool:
+        """Whether it has `weight_decay=auto`, which `with_penalty` must decide before training."""
+        return False
+
+    def with_penalty(self, penalty: float) -> Optimizer:
+        return self
+
     def check(self, new_module: Callable[[], nn.Module]) -> None:
         """Refuse what only the optimizer's own code can tell is wrong."""
 
@@ -79,12 +88,19 @@ OPTIMIZERS = Registry[Optimizer]("optimizer")
 
 @dataclass(frozen=True, kw_only=True)
 class _Decaying(Optimizer):
-    weight_decay: Size = 0.0
+    weight_decay: Size | Literal["auto"] = 0.0
+
+    @property
+    def wants_penalty(self) -> bool:
+        return self.weight_decay == "auto"
+
+    def with_penalty(self, penalty: float) -> Optimizer:
+        return replace(self, weight_decay=penalty)
 
     @property
     def penalty(self) -> float | None:
         clipped = self.clip and self.weight_decay  # the loss's pull is cut, but not the decay's
-        return None if clipped else self.weight_decay
+        return None if clipped or self.weight_decay == "auto" else self.weight_decay
 
     def _decay(self, theta: Tensor, gradient: Tensor, each: Tensors) -> None:
         if self.weight_decay:
@@ -129,7 +145,7 @@ class Sgd(_Decaying):
         if self.clip:
             return None
         momentum = float(self.momentum)
-        limit = 2 * (1 + momentum) / (steepest + self.weight_decay)
+        limit = 2 * (1 + momentum) / (steepest + float(self.weight_decay))
         return limit / (1 + 2 * momentum) if self.nesterov else limit
 
     def contraction(self, step: float) -> float:
@@ -180,7 +196,11 @@ class Adam(_Decaying):
 class AdamW(Adam):
     """Adam, but its decay shrinks the parameters directly instead of joining the gradient."""
 
-    weight_decay: Size = 0.01
+    weight_decay: Size | Literal["auto"] = _USUAL_SHRINKING
+
+    def __post_init__(self) -> None:
+        if self.weight_decay == "auto":  # it amounts to no penalty, so there is none to choose
+            object.__setattr__(self, "weight_decay", _USUAL_SHRINKING)
 
     @property
     def penalty(self) -> float | None:
