@@ -4,5 +4,5 @@ lr: ${oc.select:task.adam_lr,0.01}
 momentum: 0.9  # beta1
 beta2: 0.999
 eps: 1e-8
-weight_decay: 0
+weight_decay: ${oc.select:task.weight_decay,0}  # auto: chosen on the training rows
 clip: null  # the largest gradient norm

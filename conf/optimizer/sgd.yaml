@@ -3,5 +3,5 @@ name: sgd
 lr: ${oc.select:task.lr,0.01}
 momentum: 0
 nesterov: false
-weight_decay: 0
+weight_decay: ${oc.select:task.weight_decay,0}  # auto: chosen on the training rows
 clip: null  # the largest gradient norm

@@ -12,6 +12,8 @@ task:
   adam_lr: auto
   momentum: auto
   nesterov: true
+  weight_decay: ${oc.select:task.own_decay.${model.name},auto}
+  own_decay: {custom: 0}  # your module trains as it would in a plain loop
   start: {distribution: zeros}
   patience: {mlp: 200, custom: 200}  # networks can overfit; linear models run to their optimum
   dtype: {mlp: float32, custom: float32}

@@ -52,7 +52,7 @@ class Evidence:
         config, spectra = self.config, self.spectra
         overrides = [] if config.dataset.standardize else ["dataset.standardize=true"]
         after = spectra.standardized
-        whitens = config.model.linear and config.optimizer.penalty == 0
+        whitens = config.model.linear and self.optimizer.penalty == 0
         if whitens and (config.dataset.whiten or after.condition >= 200):
             overrides += [] if config.dataset.whiten else ["dataset.whiten=true"]
             after = spectra.whitened

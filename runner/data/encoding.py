@@ -105,6 +105,12 @@ class Schema:
         flags = [name != feature.name for feature in self.features for name in feature.inputs]
         return np.array(flags, bool)
 
+    @property
+    def markers(self) -> NDArray[np.bool_]:
+        """For each input, whether it marks a filled gap."""
+        names = {feature.inputs[1] for feature in self.features if feature.marked}
+        return np.array([name in names for name in self.inputs], bool) & self.indicators
+
     def encode(self, columns: Sequence[Column], rows: NDArray[np.intp]) -> Array:
         """Inputs (D, N) for the given rows."""
         x = np.zeros((len(self.inputs), len(rows)))

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from runner.data.encoding import Schema
 from runner.parts.loss import Link
 from runner.tables.table import Array
 
@@ -13,6 +14,7 @@ _BLOCK_ROWS = 4096  # that stay in cache
 _BLOCK_VALUES = 2**20  # of wide rows, so that no float64 copy of all the images is made
 _WELL_CONDITIONED = 1e-4  # the least eigenvalue at which squaring the inputs loses nothing of use
 _CHEAP_WORK = 2e10  # multiplications, which take a few seconds
+_MARKER_SCALE = 2.5  # most gaps say nothing, so a weight on one must be better earned
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,11 @@ class Scaling:
         mean = sum(block.sum(dtype=float) for block in blocks) / x.size
         spread = np.sqrt(sum(np.square(block - mean).sum() for block in blocks) / x.size)
         return cls(np.full(len(x), mean), np.full(len(x), spread or 1))
+
+    def keeping_indicators(self, schema: Schema) -> "Scaling":
+        """With 0/1 inputs only centred. Scaled up, a rare category would escape weight decay."""
+        scale = np.where(schema.indicators, 1, self.scale)
+        return replace(self, scale=np.where(schema.markers, _MARKER_SCALE, scale))
 
     def with_target(self, y: Array, centre: bool) -> "Scaling":
         mean, spread = _mean_and_spread(y)

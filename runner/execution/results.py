@@ -74,7 +74,7 @@ def result(setup: Setup, config: Config, ending: Ending, scored: Scores | None) 
         diagnosis=diagnosis,
         explanation=explanation,
         advice=advise(diagnosis, evidence) if diagnosis else [],
-        notes=data.notes,
+        notes=setup.notes,
         alone_because=cost.alone_because(problem, ending.recipe),
         **_parameters(setup, ending, evidence.solution),
     )

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from torch import Tensor
 
-from runner.analysis import scores
+from runner.analysis import penalty, scores
 from runner.analysis.landscape import Landscape
+from runner.analysis.penalty import Penalty
 from runner.analysis.scene import Scene, frame_epochs
 from runner.config.schema import Config
 from runner.data.load import Loader
@@ -30,11 +31,26 @@ class Setup:
     data: Data
     problem: Problem
     landscape: Landscape
+    chosen: Penalty | None = None  # by `weight_decay=auto`
+
+    @classmethod
+    def of(cls, config: Config, data: Data) -> "Setup":
+        problem = build_problem(config, data)
+        return cls(data, problem, Landscape(problem, data))
+
+    @property
+    def notes(self) -> list[str]:
+        note = self.chosen and self.chosen.note
+        return [*self.data.notes, note] if note else self.data.notes
 
     def recipe(self, config: Config) -> Recipe:
-        """With `momentum=auto` decided."""
+        """With `weight_decay=auto` and `momentum=auto` decided."""
         frames = frame_epochs(config.train) if config.plot.animate else frozenset()
         recipe = Recipe(config.optimizer, config.scheduler, config.train, frames)
+        if self.chosen:
+            summed = recipe.batch_size(self.problem) if self.problem.loss.reduction == "sum" else 1
+            optimizer = config.optimizer.with_penalty(self.chosen.decay * summed)
+            recipe = replace(recipe, optimizer=optimizer)
         return replace(recipe, optimizer=self._decided(recipe))
 
     def bound(self, recipe: Recipe) -> Bound:
@@ -88,10 +104,12 @@ class Setup:
         condition = None
         if steepest is not None and math.isnan(optimizer.settings.get("momentum", 0)):
             solution = self.landscape.solution(optimizer.penalty)
+            decay = optimizer.penalty or 0
+            flattest = solution.curvature if solution.curvature > 0 else decay  # a bound, unsolved
             if solution.separable:
                 condition = math.inf
-            elif solution.curvature > 0:
-                condition = max(1, (steepest + (optimizer.penalty or 0)) / solution.curvature)
+            elif flattest:
+                condition = max(1, (steepest + decay) / flattest)
         bounded = self.problem.network.linear and loss.max_curvature is not None
         return optimizer.decided(condition, flattens=bounded and not loss.quadratic)
 
@@ -111,17 +129,23 @@ class Setups:
         self.loader = loader
         self._last: tuple[str, Setup] | None = None
 
-    def get(self, config: Config) -> Setup:
+    def get(self, config: Config, chosen: Penalty | None = None) -> Setup:
+        """`chosen` is what `weight_decay=auto` chose for this config before, if anything."""
         key = setup_key(config)
-        if self._last is None or self._last[0] != key:
+        if self._last is None or self._last[0] != key or chosen not in (None, self._last[1].chosen):
             self._last = None  # frees its memory first
             data = self.loader.load(config)
-            problem = build_problem(config, data)
-            self._last = key, Setup(data, problem, Landscape(problem, data))
+            if config.optimizer.wants_penalty:
+                self._last = key, _with_penalty(config, data, chosen)
+            else:
+                self._last = key, Setup.of(config, data)
         return self._last[1]
 
     def for_runs(self, runs: Sequence[PlannedRun]) -> Setup:
-        """Also fingerprints the user's data, and refuses data that no longer matches."""
+        """Also fingerprints the user's data, and refuses data that no longer matches.
+
+        The runs keep an automatic weight decay, so that they go on with it wherever they resume.
+        """
         config = runs[0].config
         if config.dataset.part.users_rows:
             fingerprint = self.loader.load(config).fingerprint
@@ -130,10 +154,32 @@ class Setups:
                     fix = "Restore it, or start a new run."
                     raise UserError(f"The data in {config.dataset.source} has changed. {fix}")
                 run.fingerprint = fingerprint
-        return self.get(config)
+        kept = next((Penalty(**run.penalty) for run in runs if run.penalty), None)
+        setup = self.get(config, kept)
+        for run in runs:
+            run.penalty = asdict(setup.chosen) if setup.chosen else None
+        return setup
+
+
+def _with_penalty(config: Config, data: Data, chosen: Penalty | None) -> Setup:
+    """The penalty comes first, since it decides how the inputs are scaled."""
+
+    def penalised(decay: float) -> Config:
+        return replace(config, optimizer=config.optimizer.with_penalty(decay))
+
+    if chosen is None and not data.model.linear:
+        chosen = penalty.for_network(data)
+    if chosen is None and (rows := penalty.trial_data(data)):
+        trial = Setup.of(penalised(1.0), rows)
+        chosen = penalty.for_linear(trial.landscape, len(data.y["train"]))
+        if chosen.decay and rows is data:
+            return replace(trial, chosen=chosen)
+    chosen = chosen or Penalty()
+    return replace(Setup.of(penalised(chosen.decay), data), chosen=chosen)
 
 
 def setup_key(config: Config) -> str:
     """Equal for configs that share a setup."""
     parts = config.dataset, config.model, config.loss, config.metrics, config.rank_by
-    return repr((parts, whitens(config), config.train.dtype, config.train.device))
+    scaling = whitens(config), config.optimizer.wants_penalty
+    return repr((parts, scaling, config.train.dtype, config.train.device))

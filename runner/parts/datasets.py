@@ -4,9 +4,7 @@ The table libraries are imported only when a user's rows are read.
 """
 
 import inspect
-import random
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -141,7 +139,7 @@ class Function:
         if "seed" in inspect.signature(function).parameters:
             arguments["seed"] = given.seed
         usercode.check_call("dataset", function, arguments)
-        with _seeded(given.seed):
+        with usercode.seeded(given.seed):
             return function(**arguments)
 
     def _is_ours(self, key: str, given: Given) -> bool:
@@ -160,19 +158,3 @@ def named(name: str) -> Dataset:
     if name not in DATASETS:
         raise UserError(f"Unknown dataset '{name}'. {suggest(name, DATASETS)}")
     return DATASETS[name]
-
-
-@contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """The global generators, so that the same config gives the same rows."""
-    import torch
-
-    states = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng([]):
-        for start in (random.seed, np.random.seed, torch.default_generator.manual_seed):
-            start(seed % 2**32)
-        try:
-            yield
-        finally:
-            random.setstate(states[0])
-            np.random.set_state(states[1])

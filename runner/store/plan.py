@@ -31,6 +31,7 @@ class PlannedRun:
     values: dict[str, Any]  # swept key to value
     tree: dict[str, Any]
     fingerprint: int | None = None  # of the user's data
+    penalty: dict[str, Any] | None = None  # what `weight_decay=auto` chose, and why
 
     @property
     def config(self) -> schema.Config:

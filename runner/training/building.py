@@ -59,6 +59,8 @@ def _network(config: Config, data: Data, device: torch.device) -> tuple[Network,
             scaling = Scaling.fit_as_one(data.x["train"])
         elif config.dataset.standardize:
             scaling = Scaling.fit(data.x["train"], whitens(config))
+            if config.dataset.rules > 1 and not whitens(config):
+                scaling = scaling.keeping_indicators(schema)
         network = built(scaling)
     return network, _with_target(scaling, config, data, network)
 

@@ -25,7 +25,7 @@ _ROTATED_INPUTS = 500  # with more, finding their principal axes costs more than
 
 class Folds:
     def __init__(self, problem: Problem) -> None:
-        self.network, self.loss = problem.network, problem.loss
+        self.network, self.loss, self.repeatable = problem.network, problem.loss, problem.repeatable
         self.x, y = problem.train.x, problem.train.y
         self.held, self.kept = _divided(problem)  # (F, rows)
         self.held_y, self.kept_y = (y[..., rows].movedim(-2, 0) for rows in (self.held, self.kept))
@@ -36,9 +36,10 @@ class Folds:
 
     def held_out_losses(self, penalty: float) -> Array:
         """Each fold's mean loss, after a fit of mean loss + penalty/2 |theta|² to the others."""
-        self._fit(penalty)
-        z = self._outputs(self.theta)
-        totals = self.loss.total(z.gather(-1, _for_each_output(self.held, z)), self.held_y)
+        with self.repeatable(), torch.no_grad():
+            self._fit(penalty)
+            z = self._outputs(self.theta)
+            totals = self.loss.total(z.gather(-1, _for_each_output(self.held, z)), self.held_y)
         return totals.double().cpu().numpy() / self.held.shape[1]
 
     def _fit(self, penalty: float) -> None:
