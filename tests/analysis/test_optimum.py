@@ -11,6 +11,7 @@ RAW = (
     "dataset.standardize=false",
     "train.epochs=0",
     "optimizer.lr=0",
+    "optimizer.weight_decay=0",
 )
 
 

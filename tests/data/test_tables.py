@@ -10,6 +10,7 @@ from support import data_of, train, train_all, weights, write_table
 
 import runner
 
+NO_DECAY = "optimizer.weight_decay=0"
 ALL_ROWS = "dataset.val=0", "dataset.test=0"
 
 
@@ -49,9 +50,9 @@ def test_logistic_weights_converge_to_four_digits(rng, sharpness):
     )
 
 
-def test_a_separable_table_stops_early_and_says_so(rng):
+def test_a_separable_table_without_a_penalty_stops_early_and_says_so(rng):
     x = rng.normal(size=100)
-    run = train(*write_table("t.csv", x=x, y=(x > 0).astype(int)))
+    run = train(*write_table("t.csv", x=x, y=(x > 0).astype(int)), NO_DECAY)
     assert run.diagnosis == "separated" and run.epochs < 1000 and run.optimum is None
 
 
@@ -185,7 +186,7 @@ def test_a_skewed_and_imbalanced_logistic_table_converges(rng):
     x = rng.lognormal(size=(2000, 2))
     y = (3 * x[:, 0] - 25 + rng.logistic(size=2000) > 0).astype(int)
     model = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-14).fit(x, y)
-    run = train(*write_table("t.csv", a=x[:, 0], b=x[:, 1], y=y), *ALL_ROWS)
+    run = train(*write_table("t.csv", a=x[:, 0], b=x[:, 1], y=y), *ALL_ROWS, NO_DECAY)
     assert weights(run) == pytest.approx([*model.coef_[0], *model.intercept_], rel=1e-4)
 
 
@@ -202,7 +203,7 @@ def test_categories_are_not_mistaken_for_dates_or_amounts():
 def test_a_frames_booleans_and_categories_keep_their_meaning(rng):
     x = rng.normal(size=60)
     frame = pd.DataFrame({"x": x, "c": pd.Categorical([10, 20, 30] * 20), "y": x > 0})
-    run = runner.run(*ALL_ROWS, data=frame, target="y")
+    run = runner.run(*ALL_ROWS, NO_DECAY, data=frame, target="y")
     assert list(run.weights) == ["x", "c=20", "c=30"]
     assert run.predict(frame).prediction.tolist() == frame["y"].tolist()
     assert run.predict(frame.iloc[0]).prediction.tolist() == [x[0] > 0]
