@@ -11,7 +11,7 @@ from runner.store.history import History
 from runner.training.problem import Problem
 from runner.training.recipe import Recipe
 from runner.training.state import State, Stop
-from runner.training.stopping import blown_up
+from runner.training.stopping import blown_up, ranking_cost
 
 
 @dataclass
@@ -53,12 +53,12 @@ class Ending:
     def row(self) -> int:
         """The history row that the run ends with."""
         last = len(self.history["epoch"]) - 1
-        if self.recipe.train.patience:
-            column, sign = self.problem.judged
-            # The last epoch may lie between regular rows, where nothing watched it.
-            better = sign * self.history[column][last] < float(self.state.best_cost)
-            return last if better else self.kept_row
-        return last
+        if not self.recipe.train.patience:
+            return last
+        # The last epoch may lie between regular rows, where nothing watched it.
+        unwatched = self.history["epoch"][last] > int(self.state.stop_epoch)
+        better = ranking_cost(self.problem, self.history)[last] < float(self.state.best_cost)
+        return last if unwatched and better else self.kept_row
 
     @cached_property
     def theta(self) -> Tensor:

@@ -76,6 +76,10 @@ class Loss(LossChoice):
             z = z.detach().requires_grad_()
             return torch.autograd.grad(self.total(z, y).sum(), z)[0]
 
+    def least(self, y: Tensor) -> float:
+        """The total for perfect answers, from which the loss's size is to be measured."""
+        return 0.0
+
     def fitted(self, y: Tensor, shift: float, scale: float) -> Loss:
         """As it trains on `y`, the training targets after they were shifted and scaled."""
         return self

@@ -159,6 +159,9 @@ class Poisson(Loss):
     def best_constant(self, y: Tensor) -> Tensor:
         return y.mean().clamp(min=_RAREST).log()
 
+    def least(self, y: Tensor) -> float:
+        return float((y - y.xlogy(y)).double().sum())
+
     def hessian(self, x: Tensor, z: Tensor, y: Tensor) -> Tensor:
         return (x * z.exp()) @ x.T
 

@@ -140,6 +140,14 @@ class Problem:
             guess = self.loss.best_constant(self.train.y).expand_as(batch.y)
             return float(self.loss.total(guess[None].clone(), batch.y)) * batch.scale * self.unit
 
+    @cached_property
+    def least_losses(self) -> dict[str, float]:
+        """Of perfect answers on each split, in the data's own units."""
+        return {
+            name: self.loss.least(split.y) * split.whole.scale * self.unit
+            for name, split in self.splits.items()
+        }
+
     def repeatable(self) -> AbstractContextManager[None]:
         """Users' code may draw even when it is measured. Those draws are not the run's own."""
         return usercode.seeded(0) if self.habits.draws and self.runs_code else nullcontext()

@@ -17,6 +17,7 @@ class Stop(IntEnum):
     PATIENCE = 2
     TOLERANCE = 3
     SEPARATED = 4
+    STALLED = 5
 
 
 @dataclass
@@ -31,7 +32,7 @@ class State:
     goal: Tensor  # a loss low enough to stop at, for separable classes; NaN otherwise
     first_loss: Tensor
     last_loss: Tensor
-    best_cost: Tensor  # with `patience`: the best ranking score, signed so that lower is better
+    best_cost: Tensor  # the lowest so far of what `stopping.watch` waits on
     best_epoch: Tensor
     stop: Tensor
     stop_epoch: Tensor  # the last row that was watched

@@ -1,28 +1,43 @@
-"""`optimizer.lr=auto`: trains stacks of candidate rates, first coarse and then fine."""
+"""`optimizer.lr=auto`: tries rates over a wide range, then around the best, and picks one."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from runner.training import cost
-from runner.training.batches import shuffled
-from runner.training.loop import Loop, is_done
-from runner.training.problem import Batch, Problem, Split
+from runner.tables.table import Array
+from runner.training.problem import Problem
 from runner.training.recipe import Recipe
-from runner.training.records import Records
 from runner.training.state import State, Stop
+from runner.training.stopping import may_stall, ranking_cost
+from runner.training.trial import Candidate, Trial
 
-_CANDIDATES = 32
-_MOST_CANDIDATES = 512  # where they come almost free
+# The range of rates, where the curvature gives no bound.
+_HIGHEST = 30.0  # a logistic loss on standardized inputs can use about this much
+_LOWEST = 1e-6  # for inputs of ordinary size
+_GENTLE = 1e-3  # times 1 / curvature: a rate that is surely too low
+_STEEPEST = 1e30  # keeps that rate above 0 where the inputs' squares overflow
+
+# The range as factors on the bound, where there is one.
+_BELOW_BOUND = 1e-6
+_NEAR_BOUND = 0.95  # nearer still, a short trial cannot tell slow divergence from progress
+_PAST_BOUND = 1000  # a logistic loss can be this much flatter near its optimum
+
+_SECOND_LOOK = 2  # times the best, each way; with momentum or noise the loss is jagged in the rate
+_CAUTION = 0.5  # on the best rate of a shortened trial, since short runs favour high rates
+
+# Judging by the training loss.
 _TWINNED = 64  # candidates, from which there is time to train each twice
-_FEW_CANDIDATES = 8  # where they cannot share a stack
-_FREE_SECONDS = 0.9  # start-up takes longer than this, so the search may always spend it
-_REACH = 1000  # times the safe bound; a logistic loss can be that much flatter near its optimum
-_SAMPLE_ROWS = 2000
-_LEAST_STEPS = 20
-_TRIAL_ROWS = 100  # of history
+_NUDGE = 1e-6  # from a rate to its twin, relative: just enough to change it in float32
+_SAME_END = 0.01  # relative; twins that end further apart are chaotic
+_TAIL = 0.1  # the share of the history that shows where a restless loss hovers
+_ROUNDING = 8  # units in the last place, that a sum over rows may be off by
+_CLOSE_ENOUGH = 1e-4  # of the loss, for runs that stall; a tenth of what counts as converged
+
+# Judging by the validation score.
+_NEIGHBOURS = 2  # rates within this factor share their scores, so that luck picks none of them
+_TIE = 0.01  # of the score, or of what training gained if that is less; far below its noise
 
 
 @dataclass(frozen=True)
@@ -35,132 +50,112 @@ class Bound:
 
 def choose_rate(problem: Problem, recipe: Recipe, run: State, bound: Bound) -> float:
     """The best rate for `run`, a stack of one at its start."""
-    trial = _Trial.affordable(problem, recipe)
-    sampled = trial.problem.train is not problem.train
-    cut_short = sampled or trial.epochs < recipe.train.epochs
-    low, high, trusted = _lowest_rate(problem, recipe), 30.0, math.inf
+    trial = Trial.affordable(problem, recipe, _aims_at_validation(problem, recipe))
+    shortened = trial.sampled or trial.epochs < recipe.train.epochs
+    low, high, trusted = _lowest_rate(problem, recipe), _HIGHEST, math.inf
     if bound.rate:
-        # A shortened trial shows that a rate near or past the bound settles only by converging.
-        trusted = bound.rate * (0.95 if cut_short else 1 if bound.binding else _REACH)
-        may_converge = recipe.train.tolerance and not (sampled or bound.binding)
-        low, high = bound.rate * 1e-6, bound.rate * _REACH if may_converge else trusted
-    rates = np.geomspace(low, high, trial.candidates)
-    # With momentum or noise the loss is jagged in the rate, so the second look stays fairly wide.
-    best, around = trial.best(run, rates, trusted), max(2, rates[1] / rates[0])
-    finer = np.geomspace(best / around, min(best * around, high), trial.candidates - 1)
-    best = trial.best(run, np.append(finer, best), trusted)
-    return best / 2 if cut_short and not bound.rate else best
+        if shortened:
+            trusted = bound.rate * _NEAR_BOUND
+        else:
+            trusted = bound.rate * (1 if bound.binding else _PAST_BOUND)
+        # A rate above the trusted one can still prove itself, by reaching the optimum.
+        can_prove = recipe.train.tolerance and not (trial.sampled or trial.validated)
+        low = bound.rate * _BELOW_BOUND
+        high = bound.rate * _PAST_BOUND if can_prove and not bound.binding else trusted
+
+    def best_of(rates: Array) -> Candidate:
+        if trial.validated:
+            return _best_on_validation_rows(trial, run, rates)
+        return _best_on_training_rows(trial, run, rates, trusted)
+
+    coarse = np.geomspace(low, high, trial.candidates)
+    rate = best_of(coarse).rate
+    around = max(_SECOND_LOOK * (_NEIGHBOURS if trial.validated else 1), coarse[1] / coarse[0])
+    fine = np.geomspace(rate / around, min(rate * around, high), trial.candidates - 1)
+    best = best_of(np.append(fine, rate))
+
+    seen_to_its_end = best.stop != Stop.NOT_YET and not trial.sampled
+    if shortened and not seen_to_its_end and not bound.rate:
+        return best.rate * _CAUTION
+    return best.rate
+
+
+def _aims_at_validation(problem: Problem, recipe: Recipe) -> bool:
+    """A linear model that is to stop at its optimum ends with the same weights at any good rate."""
+    to_optimum = problem.network.linear and recipe.train.tolerance and not recipe.train.patience
+    return "val" in problem.splits and not to_optimum
 
 
 def _lowest_rate(problem: Problem, recipe: Recipe) -> float:
     """Lower where large inputs or a summed loss steepen the gradient."""
-    rows = 1 if problem.loss.reduction == "mean" else recipe.batch_size(problem)
-    steepness = (
-        float(problem.train.whole.x.to(problem.train.y).norm()) ** 2 / problem.train.rows * rows
-    )
-    return min(1e-6, 1e-3 / min(steepness, 1e30))
+    train = problem.train
+    steepness = float(train.whole.x.to(train.y).norm()) ** 2 / train.rows
+    if problem.loss.reduction == "sum":
+        steepness *= recipe.batch_size(problem)
+    return _GENTLE / min(max(steepness, _GENTLE / _LOWEST), _STEEPEST)
 
 
-@dataclass(frozen=True)
-class _Trial:
-    """The run as candidates train it: on its training rows alone, and without patience."""
+def _best_on_validation_rows(trial: Trial, run: State, rates: Array) -> Candidate:
+    """The rate around which the weights that the run would keep score best."""
+    candidates = trial.train(run, rates)
+    own, fit = np.array([_kept_cost_and_fit(trial, each) for each in candidates]).T
+    is_near = abs(np.log(rates / rates[:, None])) <= math.log(_NEIGHBOURS)
+    shared = np.array([own[near].mean() for near in is_near])
+    cost = shared if np.isfinite(shared).any() else own
 
-    problem: Problem
-    recipe: Recipe
-    stacked: int = _CANDIDATES
-
-    @classmethod
-    def of(cls, problem: Problem, split: Split, recipe: Recipe, epochs: int) -> "_Trial":
-        interval = max(1, epochs // _TRIAL_ROWS)
-        if recipe.train.tolerance:  # to see as soon as the run would that a candidate has arrived
-            interval = recipe.train.interval
-        train = replace(recipe.train, epochs=epochs, patience=None, log_every=interval)
-        recipe = replace(recipe, train=train, frames=frozenset())
-        needed = tuple(m for m in problem.logged_metrics if m.name == "accuracy")  # to separate
-        return cls(
-            replace(problem, splits={"train": split}, metrics=needed, rank_by="loss"), recipe
-        )
-
-    @classmethod
-    def affordable(cls, problem: Problem, recipe: Recipe) -> "_Trial":
-        """The whole run if two rounds of it fit the budget, else fewer rows, then fewer epochs."""
-        train = recipe.train
-        trial = cls.of(problem, problem.train, recipe, train.epochs)
-        may_stop_early = train.patience or train.tolerance
-        budget = (_FREE_SECONDS + (0 if may_stop_early else 0.6 * trial.seconds(1))) / 2
-        rows = max(_SAMPLE_ROWS, 10 * problem.train.x[0].numel(), 2 * (train.batch_size or 0))
-        if trial.seconds(trial.candidates) > budget and rows < cost.rows_per_epoch(problem, recipe):
-            trial = cls.of(problem, _sample(problem.train, rows), recipe, train.epochs)
-        least = math.ceil(_LEAST_STEPS / recipe.steps_per_epoch(trial.problem))
-        while trial.epochs > least and trial.seconds(trial.candidates) > budget:
-            trial = cls.of(problem, trial.problem.train, recipe, int(0.8 * trial.epochs))
-        while trial.stacked < _MOST_CANDIDATES and trial.seconds(2 * trial.stacked) < budget / 2.5:
-            trial = replace(trial, stacked=2 * trial.stacked)
-        return trial
-
-    @property
-    def epochs(self) -> int:
-        return self.recipe.train.epochs
-
-    @property
-    def stack_size(self) -> int:
-        return cost.stack_size(self.problem, self.recipe)
-
-    @property
-    def candidates(self) -> int:
-        return self.stacked if self.stack_size > 1 else _FEW_CANDIDATES
-
-    def seconds(self, runs: int) -> float:
-        together = min(runs, self.stack_size)
-        step = cost.step_seconds(self.problem, self.recipe, together)
-        return step * runs / together * self.recipe.total_steps(self.problem)
-
-    def best(self, run: State, rates: np.ndarray, trusted: float) -> float:
-        """A rate above `trusted` can win only by meeting the tolerance."""
-        when, last, tail, mean = self._scores(run, rates)
-        if self.stacked >= _TWINNED and not self.problem.loss.straight_slopes:
-            # Chaos can end low by a luck that the real run will not share. A twin exposes it.
-            twin = self._scores(run, rates * (1 + 1e-6))[1]
-            last = np.where(np.isclose(last, twin, 0.01, 0), last, np.max([last, twin, tail], 0))
-        else:  # L1 never settles, so its last row says little
-            last = tail if self.problem.loss.straight_slopes else np.maximum(last, tail)
-        last = np.where((rates > trusted) & np.isinf(when), np.inf, last)
-        # Losses that differ only by rounding are a tie, which the quicker descent wins.
-        eps = 8 * torch.finfo(self.problem.train.y.dtype).eps
-        last = last.clip(
-            min=last.min() + eps * (abs(last.min()) + eps * abs(self.problem.baseline))
-        )
-        return float(rates[np.lexsort([rates, mean, last, when])[0]])
-
-    def _scores(self, run: State, rates: np.ndarray) -> np.ndarray:
-        """By rate: the epoch that met the tolerance, and the last, recent and mean loss."""
-        scores = []
-        for group in np.array_split(rates, math.ceil(len(rates) / self.stack_size)):
-            state = run.select([0] * len(group))
-            state.settings["lr"] = torch.from_numpy(group.copy())
-            if self.recipe.optimizer.penalty:
-                state.floor = state.floor.nan_to_num(0.0)  # makes `gap` the penalised loss
-            scores.append(self._train(state))
-        return np.hstack(scores)
-
-    def _train(self, start: State) -> np.ndarray:
-        loop = Loop(self.problem, self.recipe, start)
-        state, history = loop.state, list[Records]()
-        arrived = np.zeros(len(state), bool)
-        while not history or not (is_done(self.problem, self.recipe, state) or arrived.any()):
-            history += loop.advance(seconds=0)
-            arrived = state.stop.numpy() >= Stop.TOLERANCE
-        column = "gap" if self.recipe.optimizer.penalty else "train_loss"
-        losses = np.concatenate([records[column] for records in history])
-        losses = np.where(np.isnan(losses), math.inf, losses)
-        losses[:, state.stop.numpy() == Stop.DIVERGED] = math.inf
-        when = np.where(arrived, state.stop_epoch.numpy(), math.inf)
-        tail = losses[-max(1, len(losses) // 10) :].mean(0)
-        return np.stack([when, losses[-1], tail, losses.mean(0)])
+    column, sign = trial.problem.judged
+    gained = np.nan_to_num(sign * candidates[0].history[column][0] - cost.min())
+    margin = _TIE * max(0, min(abs(cost.min()), gained))
+    is_tied = cost <= cost.min() + margin
+    return candidates[np.lexsort([rates, fit, ~is_tied])[0]]  # the last key decides first
 
 
-def _sample(train: Split, rows: int) -> Split:
-    picked = shuffled(train.rows, 0, -1)[:rows]
-    x, y = train.x[picked.to(train.x.device)], train.y[..., picked.to(train.x.device)]
-    whole = Batch(x, y, train.whole.scale * train.rows / rows)
-    return Split(x, y, train.truth[picked.numpy()], whole)
+def _kept_cost_and_fit(trial: Trial, candidate: Candidate) -> tuple[float, float]:
+    """The ranking cost and the training loss of the weights that the run would end with."""
+    costs, losses = ranking_cost(trial.problem, candidate.history), candidate.history["objective"]
+    row = int(costs.argmin()) if trial.recipe.train.patience else -1
+    # Weights that are thrown about will score well now and then, on few rows.
+    thrown_about = np.median(losses[1:]) > losses[0] if len(losses) > 1 else False
+    if candidate.stop == Stop.DIVERGED or thrown_about or not losses[row] <= losses[0]:
+        return math.inf, math.inf
+    return costs[row], losses[row]
+
+
+def _best_on_training_rows(trial: Trial, run: State, rates: Array, trusted: float) -> Candidate:
+    """The first to reach the optimum, or else the one that ends lowest."""
+    problem, candidates = trial.problem, trial.train(run, rates)
+    last, tail, mean = np.array([_last_tail_and_mean(each) for each in candidates]).T
+    if not problem.loss.smooth:  # it never settles, so its last row says little
+        end = tail
+    elif trial.stacked >= _TWINNED:
+        # Chaos can end low by a luck that the real run will not share. A twin exposes it.
+        twins = trial.train(run, rates * (1 + _NUDGE))
+        twin_last = np.array([_last_tail_and_mean(twin)[0] for twin in twins])
+        repeats = np.isclose(last, twin_last, rtol=_SAME_END, atol=0)
+        end = np.where(repeats, last, np.max([last, twin_last, tail], axis=0))
+    else:
+        end = np.maximum(last, tail)
+
+    epochs = np.array([each.epochs for each in candidates])
+    arrived = np.array([each.arrived for each in candidates])
+    end[(rates > trusted) & ~arrived] = math.inf
+    end = end.clip(min=end.min() + _negligible(trial, end.min()))  # a tie, which the quicker wins
+    arrival = np.where(arrived, epochs, math.inf)
+    return candidates[np.lexsort([rates, mean, epochs, end, arrival])[0]]  # the last key first
+
+
+def _last_tail_and_mean(candidate: Candidate) -> tuple[float, float, float]:
+    losses = candidate.history["objective"]
+    if candidate.stop == Stop.DIVERGED or not np.isfinite(losses).all():
+        return math.inf, math.inf, math.inf
+    tail = losses[-max(1, int(_TAIL * len(losses))) :]
+    return losses[-1], tail.mean(), losses.mean()
+
+
+def _negligible(trial: Trial, loss: float) -> float:
+    """The difference from `loss` that is not worth a slower descent."""
+    problem = trial.problem
+    if may_stall(problem, trial.recipe):
+        return _CLOSE_ENOUGH * abs(loss - problem.least_losses["train"])
+    rounding = _ROUNDING * torch.finfo(problem.train.y.dtype).eps
+    return rounding * (abs(loss) + rounding * abs(problem.baseline))
