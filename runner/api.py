@@ -10,6 +10,7 @@ from runner import results
 from runner.commands import given_data
 from runner.commands.launch import launch
 from runner.config.compose import Composer
+from runner.config.dictionaries import Overrides, as_strings
 from runner.config.overrides import quoted
 from runner.data.load import GIVEN_DATA
 from runner.errors import UserError
@@ -17,7 +18,7 @@ from runner.execution.request import Request
 from runner.results import LoneModel, RunResult, SweepResult
 
 
-def run(*overrides: str, data: Any = None, target: str | None = None) -> RunResult:
+def run(*overrides: Overrides, data: Any = None, target: str | None = None) -> RunResult:
     """Train one run. `data` is a pair (x, y), or a data frame with a `target` column."""
     result = _launch(overrides, False, data, target)
     assert isinstance(result, RunResult)
@@ -26,7 +27,7 @@ def run(*overrides: str, data: Any = None, target: str | None = None) -> RunResu
     return result
 
 
-def sweep(*overrides: str, data: Any = None, target: str | None = None) -> SweepResult:
+def sweep(*overrides: Overrides, data: Any = None, target: str | None = None) -> SweepResult:
     """Train a sweep, such as `sweep("task=blobs", "optimizer.lr=0.01,0.1")`."""
     result = _launch(overrides, True, data, target)
     assert isinstance(result, SweepResult)
@@ -44,12 +45,12 @@ def load(
 
 
 def resume(
-    folder: str | os.PathLike[str], *overrides: str, trust: bool = False
+    folder: str | os.PathLike[str], *overrides: Overrides, trust: bool = False
 ) -> RunResult | SweepResult:
     """Finish a stored run or sweep, or extend it with `"train.epochs=N"`."""
     from runner.commands import resume as resuming  # imports torch
 
-    resuming.resume(Path(folder), overrides, trust)
+    resuming.resume(Path(folder), as_strings(overrides, sweep=False), trust)
     return results.of_folder(Path(folder).absolute())
 
 
@@ -63,13 +64,11 @@ def extend(folder: str | os.PathLike[str], *overrides: str, trust: bool = False)
 
 
 def _launch(
-    overrides: Sequence[str], multirun: bool, data: Any, target: str | None
+    overrides: Sequence[Overrides], multirun: bool, data: Any, target: str | None
 ) -> RunResult | SweepResult:
-    if not all(isinstance(text, str) for text in overrides):
-        raise UserError(
-            'Give each override as a string of its own, as in run("task=blobs", "seed=1").'
-        )
-    arguments = [*overrides, *([] if target is None else [f"dataset.target={quoted(str(target))}"])]
+    arguments = as_strings(overrides, sweep=multirun)
+    if target is not None:
+        arguments.append(f"dataset.target={quoted(str(target))}")
     with tempfile.TemporaryDirectory() as scratch:
         given = None if data is None else Path(scratch)
         if given:

@@ -10,9 +10,9 @@ import numpy as np
 
 from runner.analysis.result import Result
 from runner.analysis.verdict import Verdict
-from runner.display import terminal
+from runner.display import notebook, terminal
 from runner.display.text import plain
-from runner.errors import UserError
+from runner.errors import UserError, command
 from runner.keys import checked
 from runner.store import files, history, opening, run_files, splits, sweeps
 from runner.store.plan import Plan, PlannedRun, locate
@@ -63,6 +63,9 @@ class RunResult(Result):
     def __str__(self) -> str:
         return plain("\n".join(terminal.run_summary(self.folder, self._run, self._plan)))
 
+    def _repr_html_(self) -> str:
+        return notebook.run_html(self.folder, self, self._run, self._plan)
+
 
 @dataclass(frozen=True)
 class SweepResult:
@@ -90,10 +93,13 @@ class SweepResult:
 
     @property
     def best(self) -> RunResult:
-        name = sweeps.best_run(self.folder, self._verdict).name
-        return _run(
-            self.folder / name, next(j for j in self._plan.runs if j.name == name), self._plan
-        )
+        folder = sweeps.best_run(self.folder, self._verdict)
+        planned = next(run for run in self._plan.runs if run.name == folder.name)
+        return _run(folder, planned, self._plan)
+
+    def to_frame(self) -> Any:
+        """The rows of summary.csv, as a pandas frame."""
+        return sweeps.frame(self._verdict)
 
     def predict(self, data: Any, keep: Sequence[str] = (), **dialect: Any) -> "Predictions":
         """The mean over the best setting's folds or seeds."""
@@ -101,6 +107,9 @@ class SweepResult:
 
     def __str__(self) -> str:
         return plain("\n".join(terminal.sweep_summary(self.folder, self._plan, self._verdict)))
+
+    def _repr_html_(self) -> str:
+        return notebook.sweep_html(self.folder, self._plan, self._verdict)
 
 
 @dataclass(frozen=True)
@@ -142,5 +151,5 @@ def _predict(
 def _run(folder: Path, run: PlannedRun, plan: Plan) -> RunResult:
     result = run_files.read_result(folder)
     if result is None:
-        raise UserError(f"{folder} has no result yet. Finish it: python -m runner resume {folder}")
+        raise UserError(f"{folder} has no result yet. Finish it: {command('resume', folder)}")
     return RunResult(**vars(result), folder=folder, _run=run, _plan=plan)

@@ -1,21 +1,24 @@
 """Trains stacks on a Dask cluster. Workers get tensors and return tensors, so they need no disk."""
 
+import ast
 import ctypes
 import logging
 import os
 import platform
 import sys
+import traceback
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from runner.errors import UserError
+from runner.execution import same_code
 from runner.execution.workers import Slice, Work, Workers
 from runner.training.problem import Problem
 
@@ -35,6 +38,7 @@ class Cluster:
     def __init__(self, client: distributed.Client, origin: Path) -> None:
         self.client, self.origin = client, origin
         self.executor = client.get_executor(pure=False)
+        self.guard = same_code.guard()
         self._sent: dict[int, tuple[Problem, distributed.Future]] = {}
 
     @property
@@ -49,11 +53,13 @@ class Cluster:
         if sent is None:
             with warnings.catch_warnings(action="ignore"):  # that a table is large
                 packed = cloudpickle.dumps(problem)
-                sent = problem, self.client.submit(cloudpickle.loads, packed, pure=False)
+                sent = problem, self.client.submit(self.guard, packed, pure=False)
         self._sent[id(problem)] = sent
         if len(self._sent) > self.capacity:
             del self._sent[next(iter(self._sent))]
-        future: Future[Slice] = self.executor.submit(_train, sent[1], cloudpickle.dumps(work))
+        future: Future[Slice] = self.executor.submit(
+            self.guard, cloudpickle.dumps(partial(_train, work)), sent[1]
+        )
         return future
 
 
@@ -63,14 +69,14 @@ def _send_source_of_modules_in(origin: Path, problem: Problem, work: Work) -> No
     if not (problem.runs_code or any(part.code for part in parts)):
         return
     for name, module in list(sys.modules.items()):
-        top, file = name.partition(".")[0], getattr(module, "__dict__", {}).get("__file__")
+        top = name.partition(".")[0]
+        file = getattr(module, "__dict__", {}).get("__file__")
         if top != "runner" and str(file).startswith(os.path.join(origin, top)):
             cloudpickle.register_pickle_by_value(module)
 
 
-def _train(problem: Problem, packed: bytes) -> Slice:
+def _train(work: Work, problem: Problem) -> Slice:
     _keep_freed_memory()
-    work: Work = cloudpickle.loads(packed)
     torch.set_num_threads(1)  # Dask runs a task on each core
     return work.train(problem, _SLICE_SECONDS, sent=True)
 
@@ -87,6 +93,23 @@ def _keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
 
 
+def _refuse_unguarded_script() -> None:
+    """Each local worker imports the user's script, and would launch again unless it has a guard."""
+    main = getattr(sys.modules["__main__"], "__file__", None)
+    callers = [frame for frame in traceback.extract_stack() if frame.filename == main]
+    if not main or not callers or Path(main).name == "__main__.py":
+        return
+    outermost = callers[0].lineno or 0
+    for statement in ast.parse(Path(main).read_bytes()).body:
+        holds_call = statement.lineno <= outermost <= (statement.end_lineno or 0)
+        guards = isinstance(statement, ast.If) and "__name__" in ast.unparse(statement.test)
+        if holds_call and not guards:
+            raise UserError(
+                f"cluster.address=local starts workers that import {main}, and each would run it "
+                f'again. Put its line {outermost} under `if __name__ == "__main__":`.'
+            )
+
+
 @contextmanager
 def connect(address: str, origin: Path) -> Iterator[Workers]:
     with ExitStack() as stack:
@@ -94,6 +117,7 @@ def connect(address: str, origin: Path) -> Iterator[Workers]:
         torch.set_num_threads(1)  # idle threads would spin on cores that local workers need
         target: Any = address
         if address == "local":
+            _refuse_unguarded_script()
             local = distributed.LocalCluster(
                 n_workers=os.cpu_count(),
                 threads_per_worker=1,
@@ -111,6 +135,7 @@ def connect(address: str, origin: Path) -> Iterator[Workers]:
                 "Start one with `dask scheduler` and give its tcp://HOST:PORT, or use local."
             ) from error
         stack.enter_context(client)
+        same_code.check(client, address)
         if not client.scheduler_info()["workers"]:
             print(f"Waiting for a worker to join {address}.", file=sys.stderr)
         yield Cluster(client, origin)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from runner.errors import UserError
+from runner.errors import UserError, command
 from runner.store import files
 
 # A folder is refused if runner would write over something in it, or if it holds a sweep's runs.
@@ -68,7 +68,7 @@ def _refuse_if_used(folder: Path) -> None:
     if (folder / "plan.json").exists():
         raise UserError(
             f"{folder} already holds results. Name another folder, "
-            f"or carry on with: python -m runner resume {folder}"
+            f"or carry on with: {command('resume', folder)}"
         )
     for pattern in _SIGNS_OF_USE:
         found = next(folder.glob(pattern), None)
