@@ -1,5 +1,4 @@
 import errno
-import io
 import os
 import random
 import shutil
@@ -8,10 +7,9 @@ import sys
 import time
 from pathlib import Path
 
-import pandas as pd
 import pytest
 import torch
-from support import ROOT, curve, shell, spawn, state_dict, train_all, wait_for, write_table
+from support import curve, shell, spawn, state_dict, train_all, wait_for, write_table
 
 import runner
 from runner.execution.stack import Stack
@@ -22,6 +20,7 @@ from torch import nn
 def net():
     return nn.Sequential(nn.Linear(2, 8), nn.BatchNorm1d(8), nn.Dropout(), nn.Linear(8, 1))
 """
+DRAWN = ".png", ".html"
 RECIPES = [
     "task=multivariate optimizer=momentum scheduler=step scheduler.step_size=3 seed=1,2",
     "task=blobs dataset=moons model=mlp optimizer=adam optimizer.lr=0.3,0.01 "
@@ -186,18 +185,58 @@ def test_kills_and_signals_lose_nothing():
     assert Path("s/summary.csv").read_text() == Path("whole/summary.csv").read_text()
 
 
-@pytest.mark.parametrize("name", ["run", "sweep"])
-def test_format_1_still_opens(cli, name):
-    shutil.copytree(ROOT / "tests/fixtures/format1", "kept")
-    os.chdir("kept")
-    status, out, _ = cli("predict", name, "table.csv")
-    assert status == 0
-    pd.testing.assert_frame_equal(
-        pd.read_csv(io.StringIO(out)), pd.read_csv(f"{name}-predictions.csv"), atol=1e-5
-    )
-    assert cli("report", name)[0] == cli("resume", name, "train.epochs=12")[0] == 0
-    stored = runner.load(name)
-    assert {run.epochs for run in getattr(stored, "runs", [stored])} == {12}
+# Just past the stable rate, so that the loss falls for some epochs before it grows.
+UNSTABLE = "task=multivariate", "train.batch_size=null", "dataset.rows=50", "train.epochs=3"
+
+
+def rate_that_diverges_late():
+    return 1.02 * train_all(*UNSTABLE)[0].max_stable_lr
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_an_extension_that_diverges_keeps_the_good_model(cli, monkeypatch, interrupted):
+    good = runner.run(*UNSTABLE, f"optimizer.lr={rate_that_diverges_late()}", "hydra.run.dir=r")
+    predictions, weights = good.predict([[1, 2]])[0], Path("r/model.pt").read_bytes()
+    if interrupted:
+        with monkeypatch.context() as patch:
+            patch.setattr("runner.execution.workers._SLICE_SECONDS", 0)
+            patch.setattr("runner.training.cost.steps_per_chunk", lambda *_: 5)
+            patch.setattr(Stack, "save_if_due", lambda _: signal.default_int_handler(2, None))
+            assert cli("resume", "r", "train.epochs=2000")[0] == 130
+    status, out, _ = cli("resume", "r", "train.epochs=2000")
+    assert status == 1 and "still the model of epoch 3" in out
+    kept = runner.load("r")
+    assert (kept.status, kept.metrics) == ("finished", good.metrics)
+    assert Path("r/model.pt").read_bytes() == weights and kept.predict([[1, 2]])[0] == predictions
+    assert curve("r", "loss/train")[0] == [0, 1, 2, 3]
+    assert "complete" in cli("resume", "r")[1]
+    assert runner.resume("r", "train.epochs=4").notes == good.notes
+
+
+def test_extending_redraws_every_page_and_picture_that_was_there(cli):
+    runs = train_all("optimizer.lr=0.001,0.01", "train.epochs=2")
+    folder = runs[0].folder.parent
+    assert cli("report", runs[0].folder)[0] == cli("report", folder)[0] == 0
+    drawn = {path: path.read_bytes() for path in folder.rglob("*") if path.suffix in DRAWN}
+    assert cli("resume", folder, "train.epochs=30")[0] == 0
+    assert len(drawn) >= 7
+    assert [path for path, before in drawn.items() if path.read_bytes() == before] == []
+
+
+def test_an_error_keeps_an_interrupted_runs_progress(cli, monkeypatch, short_slices):
+    def fail(*_):
+        raise RuntimeError("out of luck")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Stack, "save_if_due", lambda _: signal.default_int_handler(2, None))
+        assert cli("-m", "seed=1,2", "hydra.sweep.dir=s")[0] == 130
+    before = {path: kept for path, kept in contents("s").items() if path.name != "plan.json"}
+    with monkeypatch.context() as patch:
+        patch.setattr("runner.execution.workers.Work.train", fail)
+        status, _, err = cli("resume", "s")
+    assert status == 1 and "out of luck" in err
+    assert before.items() <= contents("s").items()
+    assert cli("resume", "s")[0] == 0 and not list(Path("s").rglob("error.txt"))
 
 
 def test_a_failed_extension_keeps_the_finished_run(cli):

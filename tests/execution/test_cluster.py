@@ -1,6 +1,7 @@
 """A real Dask scheduler and two workers, each in a folder of its own, all on loopback."""
 
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import read_csv, shell, spawn, wait_for, write_table
+from support import ROOT, read_csv, shell, spawn, wait_for, write_table
 
 LOOPBACK = "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"
 NET = """
@@ -29,11 +30,16 @@ class Net(nn.Sequential):
 
 
 @pytest.fixture
-def cluster():
+def dask():
+    """Starts a Dask process in a new folder, where `runner` is whatever `runner_code` holds."""
     with ExitStack() as stack:
 
-        def start(name, *arguments):
+        def start(name, *arguments, runner_code=None):
             Path(name).mkdir()
+            if runner_code is not None:
+                Path(name, "runner").mkdir()
+                for file, code in runner_code.items():
+                    Path(name, "runner", file).write_text(code)
             command = [sys.executable, "-m", "dask", *arguments, *LOOPBACK]
             process = stack.enter_context(
                 subprocess.Popen(command, cwd=name, stderr=subprocess.DEVNULL)
@@ -41,17 +47,58 @@ def cluster():
             stack.callback(process.kill)
             return process
 
-        start("scheduler", "scheduler", "--port", "0", "--scheduler-file", "info.json")
-        info = Path("scheduler/info.json")
-        wait_for(lambda: info.exists() and info.read_text().rstrip().endswith("}"))
-        address = json.loads(info.read_text())["address"]
-        yield (
-            address,
-            [
-                start(f"worker{i}", "worker", address, "--nthreads", "1", "--no-nanny")
-                for i in range(2)
-            ],
-        )
+        yield start
+
+
+def start_scheduler(dask, **options):
+    dask("scheduler", "scheduler", "--port", "0", "--scheduler-file", "info.json", **options)
+    info = Path("scheduler/info.json")
+    wait_for(lambda: info.exists() and info.read_text().rstrip().endswith("}"))
+    return json.loads(info.read_text())["address"]
+
+
+def start_worker(dask, name, address, **options):
+    return dask(name, "worker", address, "--nthreads", "1", "--no-nanny", **options)
+
+
+@pytest.fixture
+def cluster(dask):
+    address = start_scheduler(dask)
+    return address, [start_worker(dask, f"worker{i}", address) for i in range(2)]
+
+
+def saved_files(folder):
+    paths = (path for path in folder.rglob("*") if path.suffix in (".pt", ".csv"))
+    return {path: path.read_bytes() for path in [*paths, *folder.rglob("result.json")]}
+
+
+def test_a_scheduler_without_runner_is_named_and_nothing_is_lost(dask, cli):
+    address = start_scheduler(dask, runner_code={"__init__.py": "raise ModuleNotFoundError"})
+    folder = Path(shutil.copytree(ROOT / "tests/fixtures/format1-more/interrupted", "s"))
+    before = saved_files(folder)
+    status, _, err = cli("resume", folder, f"cluster.address={address}")
+    assert status == 2 and f"scheduler at {address} lacks runner" in err
+    assert saved_files(folder) == before
+
+
+def test_a_worker_with_other_code_is_refused_whenever_it_joins(dask, cli):
+    address = start_scheduler(dask)
+    folder = Path(shutil.copytree(ROOT / "tests/fixtures/format1-more/interrupted", "s"))
+    before, command = saved_files(folder), ("resume", folder, f"cluster.address={address}")
+    with spawn(*command) as driver:
+        assert "Waiting for a worker" in driver.stderr.readline()
+        start_worker(dask, "worker", address, runner_code={"__init__.py": "", "errors.py": ""})
+        err = driver.stderr.read()
+    assert driver.returncode == 1 and "another version" in err and "Traceback" not in err
+    status, _, err = cli(*command)
+    assert status == 2 and "worker at tcp://127.0.0.1" in err and "another version" in err
+    assert saved_files(folder) == before
+
+
+def test_a_script_without_a_main_guard_is_told_so():
+    Path("go.py").write_text("import runner\nrunner.run('cluster.address=local')")
+    err = subprocess.run([sys.executable, "go.py"], capture_output=True, text=True).stderr
+    assert "line 2 under `if __name__" in err and err.count("Traceback") == 1
 
 
 def test_a_killed_worker_and_a_killed_driver_lose_nothing(cluster):

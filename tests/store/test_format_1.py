@@ -1,0 +1,87 @@
+"""Folders that the first release wrote. Never write them again: they stand for users' own."""
+
+import io
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from support import ROOT
+
+import runner
+
+
+@pytest.fixture(autouse=True)
+def kept():
+    for name in ("format1", "format1-more"):
+        shutil.copytree(ROOT / "tests/fixtures" / name, name)
+
+
+def assert_same_table(found, expected):
+    expected = pd.read_csv(expected)
+    pd.testing.assert_frame_equal(pd.read_csv(found)[expected.columns], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["run", "sweep"])
+def test_it_predicts_reports_and_trains_on(cli, name):
+    os.chdir("format1")
+    status, out, _ = cli("predict", name, "table.csv")
+    assert status == 0
+    pd.testing.assert_frame_equal(
+        pd.read_csv(io.StringIO(out)), pd.read_csv(f"{name}-predictions.csv"), atol=1e-5
+    )
+    assert cli("report", name)[0] == cli("resume", name, "train.epochs=12")[0] == 0
+    stored = runner.load(name)
+    for run in getattr(stored, "runs", [stored]):
+        assert run.epochs == 12 and "scene" not in torch.load(run.folder / "model.pt")
+
+
+def test_a_model_predicts_by_itself(cli):
+    os.chdir("format1")
+    out = cli("predict", shutil.copy("run/model.pt", "."), "table.csv")[1]
+    assert_same_table(io.StringIO(out), "run-predictions.csv")
+
+
+def test_a_run_taken_out_of_its_sweep_trains_on():
+    os.chdir("format1")
+    assert runner.resume(shutil.move("sweep/0_lr-0.01", "alone"), "train.epochs=12").epochs == 12
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_an_interrupted_sweep_ends_as_an_unbroken_one_did(cli, killed):
+    os.chdir("format1-more")
+    names = "0_lr-0.01", "1_lr-0.03"
+    if killed:  # only the checkpoint is there, which is then the only way to these numbers
+        plan = json.loads(Path("interrupted/plan.json").read_text())
+        for run in plan["jobs"]:
+            run["tree"]["seed"] += 1
+            shutil.rmtree(f"interrupted/{run['name']}")
+        Path("interrupted/plan.json").write_text(json.dumps(plan))
+    assert cli("resume", "interrupted")[0] == 0
+    for name in names:
+        assert_same_table(f"interrupted/{name}/history.csv", f"unbroken-{name}.csv")
+    assert not Path("interrupted/checkpoints").exists()
+
+
+def test_custom_code_needs_trust_once_and_then_goes_on_as_it_did(cli, refused):
+    os.chdir("format1-more")
+    assert cli("report", "custom")[0] == 0
+    assert "--trust" in refused("predict", "custom", "table.csv")
+    out = cli("predict", "custom", "table.csv", "--trust")[1]
+    assert_same_table(io.StringIO(out), "custom-predictions.csv")
+    assert cli("resume", "custom", "train.epochs=12")[0] == 0
+    assert_same_table("custom/history.csv", "custom-12-epochs.csv")
+
+
+def test_a_diverged_model_is_known_as_such(refused):
+    os.chdir("format1-more")
+    assert "diverged" in refused("predict", "diverged/model.pt", "table.csv")
+
+
+def test_a_later_format_asks_for_an_upgrade(refused):
+    path = Path("format1/run/result.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99}))
+    assert "Upgrade runner" in refused("report", "format1/run")
