@@ -74,7 +74,8 @@ class Plan:
         if not runs:
             raise ValueError("a plan has runs")
         plan = cls(**{name: content[name] for name in _FIELDS if name in content}, runs=runs)
-        plan.trusted = trust.recall(plan._claim()) is not None
+        claims = [plan._claim(), *plan._claims_of_runs()]
+        plan.trusted = all(trust.recall(claim) is not None for claim in claims)
         return plan
 
     def approve(self) -> None:

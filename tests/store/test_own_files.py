@@ -99,7 +99,10 @@ def test_links_and_pipes_in_place_of_outputs_are_not_written_through(cli, sweep,
         path.unlink(missing_ok=True)
         os.mkfifo(path) if kind == "pipe" else path.symlink_to(Path("outside/precious").absolute())
     assert cli("report", sweep)[0] == cli("resume", sweep, "train.epochs=5")[0] == 0
-    assert intact() and curve(runner.load(sweep).best.folder.parent / "means/0", "mean/loss/train")
+    for path in paths:
+        if not files.is_plain(path):
+            path.unlink()  # TensorBoard's reader would wait on a pipe
+    assert intact() and curve(sweep / "means/0", "mean/loss/train")[0] == list(range(6))
 
 
 @posix

@@ -128,7 +128,8 @@ def test_code_put_into_the_users_own_plan_is_not_run(refused, group):
     folder = train(*QUICK).folder.parent
     call = {"name": "custom", "_target_": "os.mkdir", "path": "sprung"}
     edit_plan(folder, lambda plan, tree: tree.update({group: call}))
-    assert "os.mkdir" in refused("resume", folder, "train.epochs=3")
+    (folder / "0/result.json").unlink()
+    assert "os.mkdir" in refused("resume", folder)
     assert not Path("sprung").exists()
 
 
@@ -234,7 +235,8 @@ def test_a_model_holds_no_row_path_or_optimizer_state_and_predicts_alone(cli, mo
     numbers = np.array([leaf for leaf in leaves(content) if isinstance(leaf, float)])
     cells = np.loadtxt("t.csv", delimiter=",", skiprows=1).ravel()
     assert not np.isclose(numbers[:, None], cells, rtol=1e-7, atol=0).any()
-    assert len(numbers) < len(leaves(content["state_dict"])) + 15  # the scaling and the schema
+    weights = leaves([content["state_dict"], content["probe"]])  # the probe's inputs are made up
+    assert len(numbers) < len(weights) + 15  # the scaling and the schema
     assert Path.cwd().name.encode() not in (run.folder / "model.pt").read_bytes()
 
     expected = cli("predict", run.folder, "t.csv")[1]
