@@ -1,19 +1,15 @@
 """Trains stacks on a Dask cluster. Workers get tensors and return tensors, so they need no disk."""
 
-import ast
 import ctypes
-import logging
 import os
 import platform
 import sys
-import traceback
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -93,46 +89,17 @@ def _keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
 
 
-def _refuse_unguarded_script() -> None:
-    """Each local worker imports the user's script, and would launch again unless it has a guard."""
-    main = getattr(sys.modules["__main__"], "__file__", None)
-    callers = [frame for frame in traceback.extract_stack() if frame.filename == main]
-    if not main or not callers or Path(main).name == "__main__.py":
-        return
-    outermost = callers[0].lineno or 0
-    for statement in ast.parse(Path(main).read_bytes()).body:
-        holds_call = statement.lineno <= outermost <= (statement.end_lineno or 0)
-        guards = isinstance(statement, ast.If) and "__name__" in ast.unparse(statement.test)
-        if holds_call and not guards:
-            raise UserError(
-                f"cluster.address=local starts workers that import {main}, and each would run it "
-                f'again. Put its line {outermost} under `if __name__ == "__main__":`.'
-            )
-
-
 @contextmanager
 def connect(address: str, origin: Path) -> Iterator[Workers]:
     with ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)  # idle threads would spin on cores that local workers need
-        target: Any = address
-        if address == "local":
-            _refuse_unguarded_script()
-            local = distributed.LocalCluster(
-                n_workers=os.cpu_count(),
-                threads_per_worker=1,
-                host="127.0.0.1",
-                dashboard_address="127.0.0.1:0",
-                memory_limit=0,
-                silence_logs=logging.CRITICAL,
-            )
-            target = stack.enter_context(local)
         try:
-            client = distributed.Client(target, timeout=_CONNECT_SECONDS, set_as_default=False)
+            client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise UserError(
                 f"No Dask scheduler answers at cluster.address={address}. "
-                "Start one with `dask scheduler` and give its tcp://HOST:PORT, or use local."
+                "Start one with `dask scheduler` and give its tcp://HOST:PORT, or use null."
             ) from error
         stack.enter_context(client)
         same_code.check(client, address)

@@ -13,7 +13,8 @@ from support import curve, shell, spawn, state_dict, train_all, wait_for, write_
 
 import runner
 from runner.execution.stack import Stack
-from runner.store import folders
+from runner.store import checkpoints, folders
+from runner.store.checkpoints import Checkpoint
 
 NET = """
 from torch import nn
@@ -230,12 +231,13 @@ def test_an_error_keeps_an_interrupted_runs_progress(cli, monkeypatch, short_sli
     with monkeypatch.context() as patch:
         patch.setattr(Stack, "save_if_due", lambda _: signal.default_int_handler(2, None))
         assert cli("-m", "seed=1,2", "hydra.sweep.dir=s")[0] == 130
-    before = {path: kept for path, kept in contents("s").items() if path.name != "plan.json"}
+    before = [contents(Path("s", run.folder.name)) for run in runner.load("s").runs]
     with monkeypatch.context() as patch:
         patch.setattr("runner.execution.workers.Work.train", fail)
         status, _, err = cli("resume", "s")
     assert status == 1 and "out of luck" in err
-    assert before.items() <= contents("s").items()
+    assert all(kept.items() <= contents("s").items() for kept in before)
+    assert {Checkpoint.read(path).state.step for path in checkpoints.find(Path("s"))} == {33}
     assert cli("resume", "s")[0] == 0 and not list(Path("s").rglob("error.txt"))
 
 

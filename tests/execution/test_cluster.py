@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 from support import ROOT, read_csv, shell, spawn, wait_for, write_table
 
+import runner
+
 LOOPBACK = "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"
 NET = """
 import os, pathlib, time
@@ -72,6 +74,11 @@ def saved_files(folder):
     return {path: path.read_bytes() for path in [*paths, *folder.rglob("result.json")]}
 
 
+def progress(folder):
+    runs = runner.load(folder).runs
+    return {run.folder.name: (run.status, run.epochs, run.metrics["train_loss"]) for run in runs}
+
+
 def test_a_scheduler_without_runner_is_named_and_nothing_is_lost(dask, cli):
     address = start_scheduler(dask, runner_code={"__init__.py": "raise ModuleNotFoundError"})
     folder = Path(shutil.copytree(ROOT / "tests/fixtures/format1-more/interrupted", "s"))
@@ -84,7 +91,7 @@ def test_a_scheduler_without_runner_is_named_and_nothing_is_lost(dask, cli):
 def test_a_worker_with_other_code_is_refused_whenever_it_joins(dask, cli):
     address = start_scheduler(dask)
     folder = Path(shutil.copytree(ROOT / "tests/fixtures/format1-more/interrupted", "s"))
-    before, command = saved_files(folder), ("resume", folder, f"cluster.address={address}")
+    before, command = progress(folder), ("resume", folder, f"cluster.address={address}")
     with spawn(*command) as driver:
         assert "Waiting for a worker" in driver.stderr.readline()
         start_worker(dask, "worker", address, runner_code={"__init__.py": "", "errors.py": ""})
@@ -92,13 +99,7 @@ def test_a_worker_with_other_code_is_refused_whenever_it_joins(dask, cli):
     assert driver.returncode == 1 and "another version" in err and "Traceback" not in err
     status, _, err = cli(*command)
     assert status == 2 and "worker at tcp://127.0.0.1" in err and "another version" in err
-    assert saved_files(folder) == before
-
-
-def test_a_script_without_a_main_guard_is_told_so():
-    Path("go.py").write_text("import runner\nrunner.run('cluster.address=local')")
-    err = subprocess.run([sys.executable, "go.py"], capture_output=True, text=True).stderr
-    assert "line 2 under `if __name__" in err and err.count("Traceback") == 1
+    assert progress(folder) == before
 
 
 def test_a_killed_worker_and_a_killed_driver_lose_nothing(cluster):
@@ -123,18 +124,9 @@ def test_a_killed_worker_and_a_killed_driver_lose_nothing(cluster):
     assert read_csv("far/summary.csv") == read_csv("near/summary.csv")
 
 
-def test_local_workers_give_the_same_results():
-    sweep = "-m", "task=multivariate", "optimizer.lr=0.01,auto", "train.batch_size=10,20"
-    status, _, err = shell(*sweep, "cluster.address=local", "hydra.sweep.dir=far")
-    assert (status, err) == (0, "")
-    assert shell(*sweep, "hydra.sweep.dir=near")[0] == 0
-    assert read_csv("far/summary.csv") == read_csv("near/summary.csv")
-
-
-def test_an_unreachable_scheduler_is_a_clear_error():
+def test_an_unreachable_scheduler_is_a_clear_error(refused, monkeypatch):
+    monkeypatch.setattr("runner.execution.cluster._CONNECT_SECONDS", 0.2)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        status, _, err = shell(f"cluster.address=tcp://127.0.0.1:{closed.getsockname()[1]}")
-    assert (
-        status == 2 and err.startswith("Error: No Dask scheduler") and not Path("outputs").exists()
-    )
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        assert "No Dask scheduler" in refused(f"cluster.address={address}")

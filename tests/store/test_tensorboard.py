@@ -22,8 +22,8 @@ from runner.store.runs import Writer
 BROWSERS = "chromium", "chromium-browser", "google-chrome"
 CHROMIUM = next(filter(None, map(shutil.which, BROWSERS)), None)
 OVERFITS = (
-    "task=blobs dataset=moons model=mlp optimizer=adam train.epochs=150 train.patience=60 "
-    "dataset.val=0.8 dataset.test=0.1 dataset.noise=0.4 optimizer.lr=0.001,0.01,0.1"
+    "task=blobs dataset=moons model=mlp optimizer=adam train.epochs=150 train.patience=100 "
+    "dataset.val=0.85 dataset.test=0.1 dataset.noise=0.4 optimizer.lr=0.001,0.01,0.1"
 )
 SCORE = "(ranking score)/val_loss"
 
@@ -35,7 +35,9 @@ class Board:
 
     def ask(self, path, body=None, **query):
         request = Request(f"{self.url}data/plugin/{path}?{urlencode(query)}")
-        request.data = None if body is None else json.dumps(body).encode()
+        if body is not None:
+            request.data = json.dumps(body).encode()
+            request.add_header("Content-Type", "text/plain")
         with build_opener(ProxyHandler({})).open(request) as reply:
             return json.load(reply)
 
@@ -140,7 +142,7 @@ def test_it_opens_on_the_loss_and_hparams_on_what_was_swept(boards):
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()
         page.goto(boards["default"].url)
-        assert "loss/train" in page.locator("scalar-card").first.inner_text()
+        assert page.locator("scalar-card").first.inner_text().startswith("0 loss")
         page.goto(f"{boards['default'].url}#hparams")
         header = page.locator("tf-hparams-table-view th")
         header.filter(has_text=SCORE).wait_for()
