@@ -12,17 +12,19 @@ import numpy as np
 from runner.analysis.landscape import Landscape
 from runner.data.prepared import Data
 from runner.tables.table import Array
-from runner.training.folds import Folds
+from runner.training.folds import Fit, Folds
 
 _STRENGTHS = np.logspace(8, -2, 21)  # strongest first, half a decade apart
 _USUAL_STRENGTH = 1.0  # a weight of about 1 is expected, as in scikit-learn's LogisticRegression
+_LEAST_WEIGHTS_SHARE = 0.1  # below it, the weights are small only because they tell little
 _MOST_DECAY = 100.0  # leaves little but a constant
 _LEAST_DECAY = 1e-5  # under less, descent takes over 10,000 steps to the optimum
 _CLEAR_GAIN = 0.02  # of the held-out loss; less is not worth giving up the textbook's weights
 _COLLINEAR = 1e-4  # the variance along a direction of standardized inputs, in which they agree
 # Folds without a surprising row favour ever surer models. This is the loss that one would add.
 _SURPRISE = 4.0
-_NETWORK_STRENGTH = 3.0  # measured best on average, beside early stopping
+_RUNNING_OFF = 2.0  # how far a weight moves in most folds, once the weakest penalty is lifted
+_NETWORK_STRENGTH = 1.0  # measured best on average, beside early stopping
 
 _FEWEST_ROWS = 5  # with fewer, folds say nothing
 _SAMPLE_ROWS, _LEAST_SAMPLE_ROWS = 20_000, 2000
@@ -56,18 +58,18 @@ def trial_data(data: Data) -> Data | None:
 
 def for_linear(trial: Landscape, rows: int) -> Penalty:
     """`trial` is of the `trial_data` of a table with so many training rows."""
-    share = trial.rows / rows  # a gain on a sample shrinks about this much on all the rows
-    collinear = share == 1 and _is_nearly_collinear(trial)
-    losses = _held_out_losses(trial, rows, share, stops_early=not collinear)
-    weakest = losses[min(losses)]
-    strength = _strength(losses, _SURPRISE / trial.rows if trial.problem.loss.flattens else 0)
-    best = min(losses.values(), key=np.mean)
+    # A sample's gain shrinks in proportion on all the rows, and its faults may be only its own.
+    least_gain, is_whole = _CLEAR_GAIN * rows / trial.rows, trial.rows == rows
+    collinear = is_whole and _is_nearly_collinear(trial)
+    fits = _fits(trial, rows, math.inf if collinear else least_gain)
+    strength = _strength(fits, _SURPRISE / trial.rows if trial.problem.loss.flattens else 0)
 
-    if _is_clearly_worse(weakest, best, _CLEAR_GAIN / share):
+    weakest, best = fits[min(fits)], min(fits.values(), key=_mean_loss)
+    if _is_clearly_worse(weakest, best, least_gain):
         reason = "it predicts held-out rows better"
-    elif share == 1 and _separates(trial):
-        reason = "without it, some weights would grow without end"
-    elif collinear and not _is_clearly_worse(losses[strength], weakest, _CLEAR_GAIN):
+    elif is_whole and _separates(trial, fits):
+        reason = "without it, some weights would run off, as they do where classes separate"
+    elif collinear and not _is_clearly_worse(fits[_best_strength(fits)], weakest, least_gain):
         reason = "some columns nearly follow from the others"
     else:
         return Penalty()
@@ -75,44 +77,52 @@ def for_linear(trial: Landscape, rows: int) -> Penalty:
     return Penalty(_rounded(strength / rows), f"{note} optimizer.weight_decay=0 turns it off.")
 
 
-def _held_out_losses(
-    trial: Landscape, rows: int, share: float, stops_early: bool
-) -> dict[float, Array]:
-    """By strength, each fold's loss. It goes down to 0, unless that is bound to be worse."""
-    folds, losses = Folds(trial.problem), dict[float, Array]()
+def _fits(trial: Landscape, rows: int, hopeless_rise: float) -> dict[float, Fit]:
+    """By strength, down to 0 unless the loss has risen so far that less is bound to be worse."""
+    folds, fits = Folds(trial.problem), dict[float, Fit]()
     strengths = [s for s in _STRENGTHS.tolist() if _LEAST_DECAY <= s / rows <= _MOST_DECAY]
     for strength in [*strengths, 0.0]:
-        losses[strength] = folds.held_out_losses(strength / trial.rows)
-        best = min(losses.values(), key=np.mean)
-        has_risen = _is_clearly_worse(losses[strength], best, _CLEAR_GAIN / share)
-        if stops_early and has_risen and strength <= _USUAL_STRENGTH:
+        fits[strength] = folds.fit(strength / trial.rows)
+        best = min(fits.values(), key=_mean_loss)
+        if strength <= _USUAL_STRENGTH and _is_clearly_worse(fits[strength], best, hopeless_rise):
             break
-    return losses
+    return fits
 
 
-def _strength(losses: dict[float, Array], surprise: float) -> float:
-    """The nearest to the usual one, among those that are within the noise of the best."""
-    strengths = [strength for strength in losses if strength]
-    best = min(strengths, key=lambda strength: losses[strength].mean())
+def _strength(fits: dict[float, Fit], surprise: float) -> float:
+    """As near the usual one as the strengths within the noise of the best allow."""
+    best = _best_strength(fits)
+    as_good = []
+    for strength in filter(None, fits):
+        excess = fits[strength].losses - fits[best].losses
+        if not excess.mean() > _standard_error(excess) + (surprise if strength > best else 0):
+            as_good.append(strength)
+    # Decay acts on the bias too. Where that is large, as with a rare class, less does the same.
+    squares = np.square(fits[min(s for s in fits if s >= _USUAL_STRENGTH)].weights)
+    weights_share = max(_LEAST_WEIGHTS_SHARE, squares[..., :-1].sum() / (squares.sum() or 1))
+    return float(np.clip(_USUAL_STRENGTH * weights_share, min(as_good), max(as_good)))
 
-    def is_as_good(strength: float) -> bool:
-        excess = losses[strength] - losses[best]
-        return not excess.mean() > _standard_error(excess) + (surprise if strength > best else 0)
 
-    return min(filter(is_as_good, strengths), key=lambda s: abs(math.log(s / _USUAL_STRENGTH)))
+def _best_strength(fits: dict[float, Fit]) -> float:
+    """Of those above 0."""
+    return min(filter(None, fits), key=lambda strength: _mean_loss(fits[strength]))
 
 
-def _is_clearly_worse(losses: Array, others: Array, least_gain: float) -> bool:
-    excess = losses - others
-    return bool(excess.mean() > max(least_gain * abs(others.mean()), _standard_error(excess)))
+def _mean_loss(fit: Fit) -> float:
+    return float(fit.losses.mean())
+
+
+def _is_clearly_worse(fit: Fit, other: Fit, least_gain: float) -> bool:
+    excess = fit.losses - other.losses
+    return bool(excess.mean() > max(least_gain * abs(_mean_loss(other)), _standard_error(excess)))
 
 
 def _standard_error(values: Array) -> float:
     return float(values.std(ddof=1)) / math.sqrt(len(values))
 
 
-def _separates(trial: Landscape) -> bool:
-    """Whether the loss can fall for ever, for all rows or for some."""
+def _separates(trial: Landscape, fits: dict[float, Fit]) -> bool:
+    """Whether the loss falls for ever or nearly so, for all rows or for some."""
     problem, data = trial.problem, trial.data
     if not problem.loss.flattens:
         return False
@@ -120,8 +130,8 @@ def _separates(trial: Landscape) -> bool:
         members = data.x["train"][data.schema.indicators]
         if not (members @ (data.y["train"][:, None] == np.arange(problem.classes))).all():
             return True
-    solution = trial.solution(0.0)
-    return solution.theta is None and math.isfinite(solution.objective)
+    free, held = (fits[strength].weights for strength in sorted(fits)[:2])
+    return bool(np.median(abs(free - held).max(axis=(1, 2))) > _RUNNING_OFF)
 
 
 def _is_nearly_collinear(trial: Landscape) -> bool:

@@ -6,6 +6,7 @@ Each fit must reach its optimum in a few dozen steps, which descent cannot. So t
 
 import math
 from collections import deque
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,6 +24,11 @@ _SHORTEST_STEP = 1e-9  # halving has failed by then, as at the corner of an L1 l
 _ROTATED_INPUTS = 500  # with more, finding their principal axes costs more than it saves
 
 
+class Fit(NamedTuple):
+    losses: Array  # (F,): each fold's mean, on the rows that it held out
+    weights: Array  # (F, C, D + 1)
+
+
 class Folds:
     def __init__(self, problem: Problem) -> None:
         self.network, self.loss, self.repeatable = problem.network, problem.loss, problem.repeatable
@@ -34,15 +40,16 @@ class Folds:
         if self.x.shape[1] <= _ROTATED_INPUTS:
             self.spread, self.axes = torch.linalg.eigh(self.x.T @ self.x / len(self.x))
 
-    def held_out_losses(self, penalty: float) -> Array:
-        """Each fold's mean loss, after a fit of mean loss + penalty/2 |theta|² to the others."""
+    def fit(self, penalty: float) -> Fit:
+        """Each fold minimises mean loss + penalty/2 |theta|² on the rows that it keeps."""
         with self.repeatable(), torch.no_grad():
-            self._fit(penalty)
+            self._minimise(penalty)
             z = self._outputs(self.theta)
             totals = self.loss.total(z.gather(-1, _for_each_output(self.held, z)), self.held_y)
-        return totals.double().cpu().numpy() / self.held.shape[1]
+        weights = self.theta.view(len(self.theta), -1, self.x.shape[1])
+        return Fit(totals.double().cpu().numpy() / self.held.shape[1], weights.cpu().numpy())
 
-    def _fit(self, penalty: float) -> None:
+    def _minimise(self, penalty: float) -> None:
         value, gradient = self._objective(self.theta, penalty)
         past = deque[tuple[Tensor, Tensor]](maxlen=_MEMORY)
         for _ in range(_MOST_STEPS):
