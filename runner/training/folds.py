@@ -17,7 +17,7 @@ from runner.training.problem import Problem
 
 _FOLDS = 5
 _SMALL_FOLDS, _SMALL_VALUES = 10, 200_000  # more folds where they cost next to nothing
-_MOST_STEPS = 60
+_FEWEST_STEPS, _MOST_STEPS = 4, 60  # the first few are timid, so their gains say little
 _MEMORY = 8  # steps from which L-BFGS estimates the curvature
 _SETTLED = 1e-5  # a step that gains less than this share of the objective is the last
 _SHORTEST_STEP = 1e-9  # halving has failed by then, as at the corner of an L1 loss
@@ -52,7 +52,7 @@ class Folds:
     def _minimise(self, penalty: float) -> None:
         value, gradient = self._objective(self.theta, penalty)
         past = deque[tuple[Tensor, Tensor]](maxlen=_MEMORY)
-        for _ in range(_MOST_STEPS):
+        for count in range(1, _MOST_STEPS + 1):
             step = self._direction(gradient, past, penalty)
             length = 1.0
             lower, new_gradient = self._objective(self.theta - step, penalty)
@@ -62,7 +62,7 @@ class Folds:
                     return
                 lower, new_gradient = self._objective(self.theta - length * step, penalty)
             self.theta = self.theta - length * step
-            if value - lower <= _SETTLED * abs(value):
+            if count >= _FEWEST_STEPS and value - lower <= _SETTLED * abs(value):
                 return
             moved, turned = -length * step, new_gradient - gradient
             if _dot(moved, turned) > 0:
