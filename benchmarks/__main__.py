@@ -13,6 +13,8 @@ BENCHMARKS = {
     "cluster": "on_cluster",
     "training": "training_alone",
     "auto": "auto_rate",
+    "quality": "real_tables",
+    "table_speed": "table_timing",
     "kills": "kills",
 }
 

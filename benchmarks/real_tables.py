@@ -7,22 +7,15 @@ takes a table of your own in place of the samples.
 
 import sys
 import tempfile
-import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.compose import make_column_selector, make_column_transformer
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.metrics import log_loss, root_mean_squared_error
-from sklearn.neural_network import MLPClassifier, MLPRegressor
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import runner
 from benchmarks import sample_tables
+from benchmarks.table_peer import PEERS, fitted
 from benchmarks.timing import header, row
 from runner.config.compose import Composer
 from runner.config.overrides import quoted
@@ -30,10 +23,6 @@ from runner.data.load import Loader
 from runner.execution.request import Request
 
 SPLITS = 5
-PEERS = {  # for amounts, and for classes
-    "auto": (RidgeCV, lambda: LogisticRegression(max_iter=1000)),
-    "mlp": (lambda: MLPRegressor(random_state=0), lambda: MLPClassifier(random_state=0)),
-}
 
 
 def quality(models=tuple(PEERS)):
@@ -106,20 +95,6 @@ def as_read(overrides):
         return labelled.astype(object) if column.labels else pd.Series(column.values)
 
     return pd.DataFrame({c.name: values(c) for c in table.features}), values(table.target)
-
-
-def fitted(estimator, x, y):
-    numbers = make_pipeline(SimpleImputer(strategy="median"), StandardScaler())
-    categories = make_pipeline(
-        SimpleImputer(strategy="most_frequent"),
-        OneHotEncoder(handle_unknown="ignore", sparse_output=False),
-    )
-    encoder = make_column_transformer(
-        (numbers, make_column_selector(dtype_include="number")),
-        (categories, make_column_selector(dtype_exclude="number")),
-    )
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return make_pipeline(encoder, estimator).fit(x, y)
 
 
 if __name__ == "__main__":

@@ -58,6 +58,7 @@ def tuned_on():
     yield "wide, two classes", generated(300, 200, classes=2, signal=3)
     yield "imbalanced", generated(3000, 20, classes=2, rare=4.5)
     yield "wide and imbalanced", generated(800, 100, classes=2, rare=4)
+    yield "rare, but clear", generated(2000, 6, classes=2, signal=8, rare=16)
     yield "many categories, amounts", generated(2000, 4, [300, 20])
     yield "many categories, two classes", generated(2000, 4, [200, 10], classes=2)
     yield "small and noisy, amounts", generated(80, 10, signal=0.7)

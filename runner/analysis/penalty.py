@@ -15,7 +15,7 @@ from runner.tables.table import Array
 from runner.training.folds import Fit, Folds
 
 _STRENGTHS = np.logspace(8, -2, 21)  # strongest first, half a decade apart
-_USUAL_STRENGTH = 1.0  # a weight of about 1 is expected, as in scikit-learn's LogisticRegression
+_USUAL_STRENGTH = 0.7  # expects weights of about 1, much as scikit-learn's LogisticRegression does
 _LEAST_WEIGHTS_SHARE = 0.1  # below it, the weights are small only because they tell little
 _MOST_DECAY = 100.0  # leaves little but a constant
 _LEAST_DECAY = 1e-5  # under less, descent takes over 10,000 steps to the optimum
@@ -24,7 +24,6 @@ _COLLINEAR = 1e-4  # the variance along a direction of standardized inputs, in w
 # Folds without a surprising row favour ever surer models. This is the loss that one would add.
 _SURPRISE = 4.0
 _RUNNING_OFF = 2.0  # how far a weight moves in most folds, once the weakest penalty is lifted
-_NETWORK_STRENGTH = 1.0  # measured best on average, beside early stopping
 
 _FEWEST_ROWS = 5  # with fewer, folds say nothing
 _SAMPLE_ROWS, _LEAST_SAMPLE_ROWS = 20_000, 2000
@@ -40,7 +39,7 @@ class Penalty:
 
 def for_network(data: Data) -> Penalty:
     """Folds would multiply a network's training, and early stopping does most of their work."""
-    return Penalty(_rounded(_NETWORK_STRENGTH / len(data.y["train"])))
+    return Penalty(_rounded(_USUAL_STRENGTH / len(data.y["train"])))
 
 
 def trial_data(data: Data) -> Data | None:
