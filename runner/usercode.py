@@ -121,11 +121,11 @@ def set_draws(states: Draws) -> None:
         torch.cuda.set_rng_state_all(states["cuda"][: torch.cuda.device_count()])
 
 
-def has_drawn_since(before: Draws) -> bool:
+def has_drawn_since(before: Draws, in_torch: bool = True) -> bool:
     import torch
 
     def plain(states: Draws) -> list[Any]:
-        tensors = [states["torch"], states["numpy"][0], *states["cuda"]]
+        tensors = [states["numpy"][0], *([states["torch"], *states["cuda"]] if in_torch else [])]
         return [states["python"], states["numpy"][1:], *map(torch.Tensor.tolist, tensors)]
 
     return plain(draws()) != plain(before)

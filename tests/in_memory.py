@@ -78,7 +78,7 @@ def train(*trees, setups=None, stored_at=None, first_planned=None):
     setups = setups or new_setups()
     runs = [PlannedRun(str(i), [], {}, each) for i, each in enumerate(trees)]
     found = {}
-    for stack in grouping.partition(runs, setups):
+    for stack in (planned.runs for planned in grouping.partition(runs, setups)):
         configs = [run.config for run in stack]
         setup, seeds = setups.get(configs[0]), [config.seed for config in configs]
         problem, recipes = setup.problem.for_seed(seeds[0]), list(map(setup.recipe, configs))
@@ -125,7 +125,10 @@ def plain_loop(config, data, module, criterion, optimizer, scheduler=None):
     (x, y), settings, seed = tensors(data), config["train"], config["seed"]
     for reseed in (random.seed, np.random.seed, torch.manual_seed):
         reseed(seed)
-    model = module().double()
+    model = module()
+    if any(map(nn.parameter.is_lazy, model.parameters())):
+        model.eval()(x.float())
+    model = model.double()
     stepper = optimizer(model.parameters())
     schedule = scheduler and scheduler(stepper)
     norms, losses = [], []

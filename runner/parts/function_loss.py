@@ -98,7 +98,9 @@ class FunctionLoss(Own, Loss):
                     "measuring a loss would alter training. Keep no state in the loss."
                 )
             stacked = replace(loss, stacks=True)
-            return stacked if _works(stacked.slope, z, y) else loss
+            with warnings.catch_warnings():
+                warnings.filterwarnings("error", "There is a performance drop")
+                return stacked if _works(stacked.slope, z, y) else loss
 
     def _of_one_run(self, z: Tensor, y: Tensor) -> Tensor:
         cast = self.dtype or z.dtype
@@ -176,6 +178,6 @@ def _with_tensors(taker: Callable[..., Any], options: dict[str, Any]) -> dict[st
 def _works(function: Callable[..., Any], *arguments: Tensor) -> bool:
     try:
         function(*arguments)
-    except RuntimeError:
+    except (RuntimeError, UserWarning):
         return False
     return True

@@ -5,6 +5,7 @@ Such state cannot be stacked or stored, so its presence decides how a run trains
 
 import logging
 import random
+import re
 import zlib
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -80,4 +81,4 @@ def _summary(value: Any) -> str:
         return repr(value.bit_generator.state)
     if isinstance(value, np.random.RandomState | random.Random):
         return repr(value.__getstate__())
-    return repr(value)
+    return re.sub(r" at 0x\w+", "", repr(value))  # an address is no state

@@ -86,9 +86,7 @@ class Loop:
 
 def steps_for(problem: Problem, recipe: Recipe, state: State) -> Steps:
     plain = recipe.optimizer.code or problem.habits.alone_because
-    # By itself, a module is quicker than under vmap. On a GPU it would draw other dropout masks.
-    lone_module = problem.network.code and len(state) == 1 and problem.on_cpu
-    return (PlainSteps if plain or lone_module else StackedSteps)(problem, recipe, state)
+    return (PlainSteps if plain else StackedSteps)(problem, recipe, state)
 
 
 def is_done(problem: Problem, recipe: Recipe, state: State) -> bool:

@@ -1,6 +1,6 @@
 """One run in a plain torch loop: a real module, autograd, and an optimizer that stays alive.
 
-This is how users' code runs wherever a stack would not give its own numbers, or be no quicker.
+This is how users' code runs wherever a stack would not give its own numbers.
 """
 
 import copy
@@ -169,6 +169,8 @@ class _TorchRule:
             group["lr"] = rate * factor
 
     def memory(self) -> dict[str, Any] | None:
+        if not hasattr(self.inner, "state_dict"):  # it wraps an optimizer without being one
+            return None
         stored = self.inner.state_dict()
         return {"optimizer": copy.deepcopy(stored)} if _is_storable(stored) else None
 

@@ -108,8 +108,10 @@ class Problem:
     def outputs(self, theta: Tensor, x: Tensor) -> Iterator[Tensor]:
         """The network's outputs on all of `x`, for a block of runs at a time."""
         most = _BLOCK_VALUES if self.on_cpu else _GPU_BLOCK_VALUES
-        pieces = x.split(max(1, most // self.network.width))
-        for block in theta.split(self.runs_per_block(len(x))):
+        sharing = min(len(theta), _SHARING_RUNS, most // (len(x) * self.network.outputs))
+        runs = max(min(len(theta), self.runs_per_block(len(x))), sharing, 1)
+        pieces = x.split(max(1, most // (runs * self.network.width)))
+        for block in theta.split(runs):
             with self.repeatable(), torch.no_grad():
                 z = [self.network.forward(block, piece) for piece in pieces]
             yield z[0] if len(z) == 1 else torch.cat(z, dim=-1)

@@ -7,6 +7,7 @@ WIDE = 12  # inputs, from which a matrix product is bound by arithmetic and not 
 
 # From these sizes oneDNN measures 1.7 times as fast as torch's default product.
 _ONEDNN_ROWS, _ONEDNN_PRODUCTS = 16, 2e6
+ONEDNN_LAYER = 2e7  # products, from which that also pays for a layer's conversions under autograd
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(
     torch.ops.mkldnn, "_linear_pointwise"
 )
@@ -36,11 +37,24 @@ def by_runs(left: Tensor, right: Tensor) -> Tensor:
     return product(left.flatten(0, 1), right).view(*left.shape[:2], -1)
 
 
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """As `functional.linear`, under autograd too."""
+    large = x.numel() * len(weight) > ONEDNN_LAYER and min(weight.shape) > WIDE and x.dim() == 2
+    if large and _suits_onednn(x):
+        z: Tensor = torch.ops.aten.mkldnn_linear(x.to_mkldnn(), weight, bias).to_dense()
+        return z
+    return nn.functional.linear(x, weight, bias)
+
+
 def product(left: Tensor, right: Tensor) -> Tensor:
     """`left @ right`"""
     rows = len(left)
     large = rows >= _ONEDNN_ROWS and min(right.shape) > WIDE
     large = large and rows * right.numel() > _ONEDNN_PRODUCTS
-    if large and _HAS_ONEDNN and left.is_cpu and left.dtype == torch.float32:
+    if large and _suits_onednn(left):
         return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
     return torch.mm(left, right)
+
+
+def _suits_onednn(x: Tensor) -> bool:
+    return _HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32

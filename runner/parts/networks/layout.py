@@ -1,5 +1,7 @@
 """Where each of a module's numbers lies in a run's row of theta."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any
@@ -60,6 +62,27 @@ class Layout:
         """Of one run (P,), or of a stack (K, P)."""
         pieces = zip(self.shapes.items(), theta.split(self.sizes, -1), strict=True)
         return {name: flat.view((*theta.shape[:-1], *shape)) for (name, shape), flat in pieces}
+
+    @contextmanager
+    def placed(self, tensors: dict[str, Tensor], module: nn.Module) -> Iterator[None]:
+        """Meanwhile `module` holds `tensors`, as under `functional_call`, but at far less cost.
+
+        Afterwards `tensors` has any buffer that the module assigned anew.
+        """
+        swapped = []
+        for place, name in self.places.items():
+            *path, key = place.split(".")
+            layer: Any = module
+            for child in path:
+                layer = layer._modules[child]
+            holder = layer._parameters if key in layer._parameters else layer._buffers
+            swapped.append((holder, key, name, holder[key]))
+            holder[key] = tensors[name]
+        try:
+            yield
+        finally:
+            for holder, key, name, before in swapped:
+                tensors[name], holder[key] = holder[key], before
 
     def read(self, module: nn.Module, dtype: torch.dtype) -> Tensor:
         device = next(module.parameters()).device

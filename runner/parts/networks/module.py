@@ -2,20 +2,24 @@
 
 import copy
 import math
+from collections.abc import Sequence
 from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call, vmap
 
 from runner import limits, usercode
 from runner.errors import UserError
 from runner.parts.loss import Loss
-from runner.parts.networks import probes
+from runner.parts.networks import layers, probes
 from runner.parts.networks.layout import Layout
 from runner.parts.networks.network import Habits, Network
 from runner.parts.networks.rehearsal import Rehearsal
+from runner.parts.networks.rules import RULES
+from runner.parts.networks.vmapped import vmapped
 from runner.parts.part import Own
+
+_LARGE_IMAGES = 2**17  # values in a batch's pass, from which their layout matters more than calls
 
 
 class ModuleNetwork(Network):
@@ -30,6 +34,7 @@ class ModuleNetwork(Network):
         self.code, self.sample, self.outputs = part.target, sample, outputs
         self.dtype = self.precision = getattr(torch, dtype)
         self.vmaps = False  # until a rehearsal has shown that vmap gives the module's own numbers
+        self.dropout_orders: list[tuple[int, ...]] = []
         with usercode.seeded(0):
             self.module = self.new_module().eval()
             self._lay_out(Layout.of(self.module))
@@ -95,30 +100,38 @@ class ModuleNetwork(Network):
         return self._shaped(module(x.clone()), len(x))  # the copy is the module's to change
 
     def forward(self, theta: Tensor, x: Tensor) -> Tensor:
-        if self.vmaps and len(theta) > 1:
-            return self._stacked(self._tensors(theta), x, training=False)[0]
+        self._set_mode(training=False)
+        if self.vmaps:
+            return self._outputs(self._tensors(theta), x)
 
         def of_one_run(numbers: Tensor) -> Tensor:
             self.write(numbers, self.module)
             return self.call(self.module, x)
 
-        self._set_mode(training=False)
         return torch.stack(usercode.with_same_draws(of_one_run, zip(theta)))
 
     def gradient(self, theta: Tensor, x: Tensor, y: Tensor, loss: Loss, scale: float) -> Tensor:
+        self._set_mode(training=True)
         tensors = self._tensors(theta)
         leaves = [tensors[name].requires_grad_() for name in self.layout.learned]
         with torch.enable_grad():
-            z, buffers = self._stacked(tensors, x, training=True)
-        slope = loss.slope(z.detach().clone(), y).mul_(scale * loss.gain)
-        gradients = torch.autograd.grad(z, leaves, slope, materialize_grads=True)
-        if buffers:  # keep what the call changed, such as running statistics
-            theta[:, self.trainable :] = self._flat(buffers)
+            z = self._outputs(tensors, x)
+            slope = loss.slope(z.detach().clone(memory_format=torch.contiguous_format), y)
+            # This has the loss's gradient. Handing autograd the slope would make it import SymPy.
+            stand_in = (z * slope.mul_(scale * loss.gain)).sum()
+        gradients = torch.autograd.grad(stand_in, leaves, materialize_grads=True)
+        if self.layout.others:  # keep what the call changed, such as running statistics
+            theta[:, self.trainable :] = self._flat([tensors[name] for name in self.layout.others])
         return self._flat(gradients)
 
     def rehearse(self, loss: Loss, x: Tensor, y: Tensor) -> Habits:
         with usercode.borrowed_generators():
-            return Rehearsal(self, loss, x, y, adjusted=self).habits()
+            habits = Rehearsal(self, loss, x, y, adjusted=self).habits()
+            module = self.new_module()
+            # What two rows more add. The rest are parameters.
+            more, fewer = (probes.kept_values(partial(self.call, module, x[n:])) for n in (0, 2))
+        self.width = max(self.width, (more - fewer) // 2)
+        return habits
 
     def output_range(self) -> tuple[float, float]:
         with usercode.seeded(0):
@@ -131,22 +144,31 @@ class ModuleNetwork(Network):
             tensors[name] = tensors[name].to(dtype, copy=True).contiguous()
         return tensors
 
-    def _stacked(
-        self, tensors: dict[str, Tensor], x: Tensor, training: bool
-    ) -> tuple[Tensor, list[Tensor]]:
-        """The outputs, and the tensors that are not learned as the call left them."""
+    def _outputs(self, tensors: dict[str, Tensor], x: Tensor) -> Tensor:
+        """Afterwards `tensors` holds those that are not learned as the call left them."""
+        runs, x = len(tensors[self.layout.learned[0]]), x.clone()
+        # On a GPU, a module by itself would draw other dropout masks than in a stack.
+        if runs == 1 and x.is_cpu and not self._gains_from_rules(len(x)):
+            own = {name: tensor.squeeze(0) for name, tensor in tensors.items()}
+            with self.layout.placed(own, self.module):
+                z = self._shaped(self.module(x), len(x))
+            tensors |= {name: own[name][None] for name in self.layout.others}
+            return z[None]
+        with vmapped(runs, RULES, self.dropout_orders) as stack:
+            own = {name: stack.hide(tensor) for name, tensor in tensors.items()}
+            x = stack.hide(x) if x.dim() > self.sample.dim() else x
+            with self.layout.placed(own, self.module), stack:
+                output = self.module(x)
+            tensors |= {name: stack.show(own[name]) for name in self.layout.others}
+            return stack.show(self._shaped(output, len(x)))
 
-        def of_one_run(own: dict[str, Tensor], rows: Tensor) -> tuple[Tensor, list[Tensor]]:
-            placed = {place: own[name] for place, name in self.layout.places.items()}
-            output = functional_call(self.module, placed, rows, tie_weights=False)
-            return self._shaped(output, len(rows)), [placed[name] for name in self.layout.others]
+    def _gains_from_rules(self, rows: int) -> bool:
+        """By itself. Otherwise it is quicker without vmap."""
+        large_images = self.sample.dim() == 4 and rows * self.width > _LARGE_IMAGES
+        return large_images or rows * self.products > layers.ONEDNN_LAYER
 
-        self._set_mode(training)
-        own_rows = 0 if x.dim() > self.sample.dim() else None
-        return vmap(of_one_run, (0, own_rows), randomness="same")(tensors, x.clone())
-
-    def _flat(self, tensors: list[Tensor] | tuple[Tensor, ...]) -> Tensor:
-        return torch.cat([t.detach().reshape(len(t), -1).to(self.dtype) for t in tensors], 1)
+    def _flat(self, tensors: Sequence[Tensor]) -> Tensor:
+        return torch.cat([t.detach().reshape(len(t), -1) for t in tensors], 1).to(self.dtype)
 
     def _set_mode(self, training: bool) -> None:
         if self.module.training != training:

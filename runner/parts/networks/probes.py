@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 _DRAWS = 12  # of parameters, enough that a free output takes both signs
 _LARGE, _HUGE = 30.0, 3000.0  # sizes of parameters; a squashing function is saturated at either
+_READING = (Tensor.item, Tensor.tolist, Tensor.__bool__, Tensor.__float__, Tensor.__index__)
 
 
 class Effort(TorchFunctionMode):
@@ -38,6 +39,38 @@ def effort(call: Callable[[], object]) -> Effort:
     with torch.no_grad(), Effort() as counted:
         call()
     return counted
+
+
+class Conduct(TorchFunctionMode):
+    """Notes what a forward pass does that a stack must imitate, or cannot."""
+
+    def __init__(self) -> None:
+        self.dropout_orders: list[tuple[int, ...]] = []  # of each input's axes in memory
+        self.reads_values = False  # into Python, where they may decide what is computed
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, arguments: Any = (), options: Any = None
+    ) -> Any:
+        if function is nn.functional.dropout and options["training"]:
+            x = arguments[0]
+            self.dropout_orders.append(tuple(sorted(range(x.dim()), key=x.stride, reverse=True)))
+        self.reads_values |= function in _READING
+        return function(*arguments, **options or {})
+
+
+def kept_values(call: Callable[[], object]) -> int:
+    """How many values autograd keeps for the backward pass. It sees within fused layers too."""
+    sizes = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        if not tensor.is_mkldnn:
+            storage = tensor.untyped_storage()
+            sizes[storage.data_ptr()] = storage.nbytes() // 4
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        call()
+    return sum(sizes.values())
 
 
 @torch.no_grad()

@@ -11,6 +11,7 @@ from runner import usercode
 from runner.errors import UserError
 from runner.parts import hidden_state
 from runner.parts.loss import Loss
+from runner.parts.networks import probes
 from runner.parts.networks.layout import Layout
 from runner.parts.networks.network import Habits, Network
 
@@ -23,6 +24,7 @@ class Rehearsed(Protocol):
 
     layout: Layout
     vmaps: bool
+    dropout_orders: list[tuple[int, ...]]
 
     def keep_exactly(self, attributes: bool) -> None: ...
 
@@ -44,10 +46,15 @@ class Rehearsal:
         self.network.write(theta, module)
 
         start = usercode.draws()
-        self._backward(module, len(self.x))
+        conduct = probes.Conduct()
+        self._backward(module, len(self.x), conduct)
+        self.adjusted.dropout_orders = conduct.dropout_orders
         draws = usercode.has_drawn_since(start)
         changed = hidden_state.changes(state, hidden_state.of(module))
         reason = self._cannot_stack(module, changed)
+        outside_torch = usercode.has_drawn_since(start, in_torch=False)
+        if outside_torch or (draws and conduct.reads_values):
+            reason = reason or "may take another path at random"
         if reason is None:
             usercode.set_draws(start)
             reason = self._differs_under_vmap(module, theta)
@@ -63,9 +70,10 @@ class Rehearsal:
         usercode.reseed(seed)
         return self.network.new_module()
 
-    def _backward(self, module: nn.Module, rows: int) -> None:
+    def _backward(self, module: nn.Module, rows: int, conduct: probes.Conduct) -> None:
         with torch.enable_grad():
-            z = self.network.call(module, self.x[:rows])
+            with conduct:
+                z = self.network.call(module, self.x[:rows])
             self.loss.total(z[None], self.y[..., :rows]).sum().backward()
 
     def _cannot_stack(self, module: nn.Module, changed: list[str]) -> str | None:
@@ -77,6 +85,9 @@ class Rehearsal:
                 return f"has a hook on {name}"
             if parameter.requires_grad and parameter.grad is None:
                 return f"gives {name} no gradient"
+        for name, layer in module.named_modules():
+            if layer._backward_hooks or layer._backward_pre_hooks:
+                return f"has a hook on {name or 'its backward pass'}"
         for name, buffer in module.named_buffers():
             if not torch.equal(buffer.to(self.network.dtype).to(buffer.dtype), buffer):
                 return f"has numbers in {name} that a float cannot hold"
@@ -86,20 +97,20 @@ class Rehearsal:
     def _differs_under_vmap(self, module: nn.Module, theta: Tensor) -> str | None:
         """`module` has taken a gradient at `theta`, from the same random draws."""
         network, stack = self.network, theta.repeat(2, 1)
-        stack[1, : network.trainable] *= 1 + _NUDGE  # so that runs which mix would show
+        stack[0, : network.trainable] *= 1 + _NUDGE  # so that runs which mix would show
         self.adjusted.vmaps = True
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("error", "There is a performance drop")
-                gradient = network.gradient(stack, self.x, self.y, self.loss, 1.0)[0]
+                gradient = network.gradient(stack, self.x, self.y, self.loss, 1.0)[1]
                 usercode.reseed(0)
-                z = network.forward(stack, self.x)[0]
+                z = network.forward(stack, self.x)[1]
         except Exception:
-            return "uses something that torch.vmap cannot batch, such as an RNN or a branch"
+            return "uses something that torch.vmap cannot batch, such as a branch on a value"
         slopes = [p.grad.to_dense().flatten() for p in module.parameters() if p.grad is not None]
         pairs = [
             (gradient, torch.cat(slopes)),
-            (stack[0], network.read(module)),
+            (stack[1], network.read(module)),
             (z, self._evaluated(module)),
         ]
         return None if all(_agree(*pair) for pair in pairs) else "gives other numbers under vmap"
@@ -128,7 +139,7 @@ class Rehearsal:
         """Batch norm cannot train on a single row."""
         try:
             with warnings.catch_warnings(action="ignore"):
-                self._backward(module, rows=1)
+                self._backward(module, 1, probes.Conduct())
         except Exception:
             return 2
         return 1
