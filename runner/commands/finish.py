@@ -5,6 +5,7 @@ from pathlib import Path
 
 from runner.display import report, terminal
 from runner.display.text import plain
+from runner.execution.gathering import forked_cores
 from runner.store import checkpoints, run_files
 from runner.store.plan import Plan
 
@@ -17,7 +18,7 @@ class Finished:
 
 
 def finish(folder: Path, plan: Plan) -> Finished:
-    drawn = report.draw(folder, plan)
+    drawn = report.draw(folder, plan, cores=forked_cores())
     verdict = drawn.verdict
     if plan.sweep:
         lines = terminal.sweep_summary(folder, plan, verdict)

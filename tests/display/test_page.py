@@ -10,8 +10,12 @@ from playwright.sync_api import sync_playwright
 from support import train_all, weights, write_table
 
 import runner
-from runner.display.web import page as page_module
+from runner.display import report
+from runner.display.cores import Cores
+from runner.display.web import run_panels
+from runner.execution.gathering import forked_cores
 from runner.store import folders
+from runner.store.plan import Plan
 
 CHROMIUM = next(
     filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
@@ -156,8 +160,26 @@ def test_a_pattern_may_match_earlier_pages_and_a_folder_may_be_read_only(cli, mo
     assert page_of(cli, folder).startswith("outputs/reports")
 
 
+def test_runs_that_other_processes_packed_show_their_own_counts_model(visit, monkeypatch):
+    monkeypatch.setattr(run_panels, "_RUNS_A_CORE", 1)
+    x = np.linspace(0, 2, 40)
+    table = write_table("t.csv", x=x, y=np.exp(2 * x).round())
+    settings = "loss=poisson", "train.epochs=10", "train.log_every=1", "optimizer.weight_decay=0"
+    runs = train_all(*table, *settings, "optimizer.lr=0.001,0.002,0.004")
+    folder = runs[0].folder.parent
+    report.draw(folder, Plan.read(folder), cores=Cores(2, forked_cores().gather))
+    page = visit(folder / "report.html")
+    assert page.locator("script.objects").count() == 3
+    for place, run in enumerate(runs[:2]):
+        page.get_by_label("learning rate").fill(str(place))
+        page.get_by_label("epoch", exact=True).fill("3")
+        inputs, means = traces(page, "The fit after 3 epochs")[-1]
+        at_3 = [run.history[name][3] for name in ("weight/x", "bias")]
+        assert means == pytest.approx(np.exp(np.polyval(at_3, inputs)), rel=1e-4)
+
+
 def test_a_page_without_room_names_the_command_for_a_runs_charts(visit, cli, monkeypatch):
-    monkeypatch.setattr(page_module, "_MOST_CHARTED_RUNS", 1)
+    monkeypatch.setattr(run_panels, "_MOST_CHARTED_RUNS", 1)
     slow, _ = train_all("task=linear", "train.epochs=2", "optimizer.lr=0.001,0.01")
     page = visit(page_of(cli, slow.folder.parent))
     page.get_by_label("learning rate").fill("0")

@@ -153,6 +153,43 @@ def test_outputs_that_are_not_finite_give_no_fit(inputs, classes):
     assert chart.marks == marks(chart, Dots) and bool(chart.marks) == bool(inputs)
 
 
+def test_beside_the_loss_stands_what_it_does_not_show():
+    run = train("task=plane", "train.epochs=5")
+    loss, gap = charts_of(run).loss
+    optimum = run.optimum["train_loss"]
+    assert labelled(loss, f"optimum, {optimum:.4g}").y[0] == optimum
+    assert gap.marks[0].y == pytest.approx(run.history["train_loss"] - optimum, rel=1e-5)
+    assert len(charts_of(train("task=logistic", "train.epochs=5")).loss) == 1  # the optimum is 0
+
+    run = train("task=moons", "train.epochs=5")
+    charts = charts_of(run)
+    assert charts.loss[1].marks[0].y == pytest.approx(run.history["gradient_norm"][1:])
+    assert labelled(charts.loss[0], "saved weights").x[0] == run.best_epoch
+    assert labelled(charts.metrics[0], "validation").y == pytest.approx(run.history["val_accuracy"])
+
+
+def test_a_fit_worked_out_from_the_weights_is_the_stored_one():
+    runs = train_all("task=linear", "loss=mse", "train.epochs=5", "optimizer.lr=0.01,0.03,0.1")
+    folder = stored(runs[0].folder.parent)
+    for run in runs:
+        model = labelled(folder.charts(run.folder.name, run).fit[0], "model")
+        assert model.y == pytest.approx(np.polyval(weights(run), model.x), abs=1e-5)
+
+
+def test_pruned_runs_lie_where_they_were_cut_and_the_star_on_the_best():
+    swept = "optimizer.lr=logspace(1e-4,0.1,9)", "sweep.prune=true", "rank_by=accuracy"
+    runs = train_all("task=moons", "train.epochs=27", *swept)
+    scores, curves = SweepCharts(stored(runs[0].folder.parent)).overviews[0]
+    pruned, cut = labelled(scores, "pruned"), [run for run in runs if run.status == "pruned"]
+    assert len(cut) > 3 and dict(zip(pruned.x, pruned.y, strict=True)) == pytest.approx(
+        {run.values["optimizer.lr"]: run.metrics["val_accuracy"] for run in cut}, abs=0.02
+    )
+    best = max(run.metrics["val_accuracy"] for run in runs if run.status == "finished")
+    assert labelled(scores, "best").y[0] == best and scores.caption.startswith("Higher")
+    drawn = np.concatenate([line.runs for line in curves.marks])
+    assert set(drawn[np.isfinite(drawn)]) == set(range(9))
+
+
 def test_values_are_ordered_as_numbers():
     assert axes.in_order([100, None, 5, "auto", 20, 5]) == [5, 20, 100, "auto", None]
     assert axes.in_order([[64], [8, 8], [128]]) == [[8, 8], [64], [128]]

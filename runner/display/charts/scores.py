@@ -39,6 +39,8 @@ class Overview:
             self.settings = [Setting([run], only.metric) for run in only.runs]
             self.values, self.best = [run.values for run in only.runs], None
         self.scores = np.array([s.mean if s.scores else np.nan for s in self.settings])
+        # A pruned setting has only the score at which it was cut.
+        self.last_scores = np.array([setting.last_score for setting in self.settings], float)
         self.runs = np.array([numbers[setting.runs[0].name] for setting in self.settings], float)
 
         every_key = dict.fromkeys(key for values in self.values for key in values)
@@ -162,7 +164,7 @@ class Overview:
     @cached_property
     def _score_bar(self) -> ColourBar:
         """The best scores are the brightest."""
-        axis = self._axis_of(self.scores[np.isfinite(self.scores)])
+        axis = self._axis_of(self.last_scores[np.isfinite(self.last_scores)])
         return ColourBar(axis, colours.RAMP if self.higher_wins else colours.RAMP[::-1])
 
     @cached_property
@@ -189,9 +191,9 @@ class Overview:
 
     @cached_property
     def _score_axis(self) -> Axis:
-        every = np.array([score for setting in self.settings for score in setting.scores])
-        cut_at = [setting.last_score for setting in self.settings if setting.pruned]
-        return self._axis_of(np.append(every, [score for score in cut_at if score is not None]))
+        repeats = [score for setting in self.settings for score in setting.scores]
+        cut_at = self.last_scores[np.isnan(self.scores) & np.isfinite(self.last_scores)]
+        return self._axis_of(np.append(repeats, cut_at))
 
     def _axis_of(self, every: Array) -> Axis:
         if self.higher_wins or not len(every):
@@ -234,9 +236,7 @@ class Overview:
             dots = Dots(along[done], scores[done], own, label, size=size, runs=self.runs[done])
             marks += axes.within(y, dots) if done else []
         lost = [place for place, setting in enumerate(self.settings) if not setting.scores]
-        # A pruned setting lies at the score that it had when it was cut.
-        cut_at = np.array([setting.last_score for setting in self.settings], float)
-        heights = np.fmin(cut_at.clip(axes.bottom(y)), axes.top(y))
+        heights = np.fmin(self.last_scores.clip(axes.bottom(y)), axes.top(y))
         marks += self._unscored(lost, along, heights)
         marks += self._star(along, scores)
         better = "Higher" if self.higher_wins else "Lower"

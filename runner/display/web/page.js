@@ -9,7 +9,7 @@ class Folder {
     this.rowOf = new Map(); // by run
     this.groupOf = new Map();
     for (const card of root.querySelectorAll(".ranking")) {
-      const group = fetch(card.dataset.group);
+      const group = fetch(JSON.parse(card.dataset.group));
       const rows = card.querySelectorAll("tbody tr");
       rows[0].classList.toggle("winner", card.classList.contains("won"));
       rows.forEach((row, i) => {
@@ -22,7 +22,7 @@ class Folder {
       });
     }
     for (const container of root.querySelectorAll("[data-charts]")) {
-      showCharts(container, fetch(container.dataset.charts));
+      showCharts(container, fetch(JSON.parse(container.dataset.charts)));
     }
     this.choose(this.rowOf.keys().next().value);
   }
@@ -158,7 +158,7 @@ unpack().then(fetch => {
   for (const row of rows) onChoice(row, () => open(Number(row.dataset.folder)));
   for (const header of document.querySelectorAll("th")) header.onclick = () => sortBy(header);
   for (const container of document.querySelectorAll("header [data-charts]")) {
-    showCharts(container, fetch(container.dataset.charts));
+    showCharts(container, fetch(JSON.parse(container.dataset.charts)));
   }
   open(0);
 });

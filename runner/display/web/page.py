@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
 
 from runner.analysis.ranking import Entry, Ranking
 from runner.analysis.result import Result
@@ -18,19 +17,16 @@ from runner.display.charts import axes, colours
 from runner.display.charts.curves import SPLIT_NAMES
 from runner.display.charts.marks import Chart
 from runner.display.charts.scores import key_title
+from runner.display.cores import ONE_CORE, Cores
 from runner.display.recipe import recipe
-from runner.display.stored import RunCharts, Stored
+from runner.display.stored import Stored
 from runner.display.sweep_charts import SweepCharts
-from runner.display.text import short
-from runner.display.web import side_by_side, tables
-from runner.display.web.packing import Packer
+from runner.display.web import run_panels, side_by_side, tables
+from runner.display.web.packing import Address, Packer
 from runner.errors import UserError, command
 
 _HERE = Path(__file__).parent
 _PLOTLY_GOES_HERE = b"<!-- plotly -->"  # no user's text can spell it, as < is escaped
-_MOST_ARRAY_BYTES = 2_700_000  # past this, runs go without charts, and the page stays under 10 MB
-_MOST_CHARTED_RUNS = 1200
-_TABLE_ROWS, _TABLE_ROWS_IN_FULL = 12, 60
 
 
 @dataclass
@@ -42,10 +38,12 @@ class Group:
     table: tables.Table
     first_runs: list[int]  # the page's number of each row's best run
     has_winner: bool
-    packed: int  # its charts and its keys, for page.js
+    packed: Address  # its charts and its keys, for page.js
 
 
-def render(folders: Sequence[SweepCharts], unfinished: Sequence[Path] = ()) -> bytes:
+def render(
+    folders: Sequence[SweepCharts], unfinished: Sequence[Path] = (), cores: Cores = ONE_CORE
+) -> bytes:
     """One folder, or several side by side. The `unfinished` ones have no result to show."""
     packer = Packer()
     titles = side_by_side.titles([*(sweep.stored.folder for sweep in folders), *unfinished])
@@ -55,7 +53,7 @@ def render(folders: Sequence[SweepCharts], unfinished: Sequence[Path] = ()) -> b
     overview = None
     if len(titles) > 1:
         overview = side_by_side.overview([sweep.stored for sweep in folders], titles, packer)
-    runs = _pack_runs(folders, packer)
+    runs, parcels = run_panels.pack(folders, packer, cores)
 
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     html = environment.from_string(_asset("page.html")).render(
@@ -63,7 +61,7 @@ def render(folders: Sequence[SweepCharts], unfinished: Sequence[Path] = ()) -> b
         overview=overview,
         sections=sections,
         settings={"runs": runs, "chosen": colours.MODEL},
-        packer=packer,
+        parcels=parcels,
         style=_asset("page.css"),
         scripts=[_asset("charts.js"), _asset("run.js"), _asset("page.js")],
     )
@@ -163,7 +161,7 @@ def _conclusion(stored: Stored, ranking: Ranking) -> list[str]:
         lines = terminal.conclusion(stored.folder, stored.plan, ranking)
         return re.sub(r",\n +", ", ", "\n".join(lines)).split("\n")  # the page wraps its own lists
     name = stored.plan.runs[0].name
-    return _diagnosis(stored, name, stored.result(name))
+    return run_panels.diagnosis(stored, name, stored.result(name))
 
 
 def _keys(runs: list[Entry]) -> list[dict[str, Any]]:
@@ -183,41 +181,3 @@ def _keys(runs: list[Entry]) -> list[dict[str, Any]]:
                 }
             )
     return found
-
-
-def _diagnosis(stored: Stored, name: str, result: Result) -> list[str]:
-    if result.error:
-        return [f"The run failed: {result.error}"]
-    return [*terminal.diagnosis(result, stored.planned[name], stored.plan), *result.notes]
-
-
-def _pack_runs(folders: Sequence[SweepCharts], packer: Packer) -> list[int]:
-    """Where each run is packed. Winners go first, then the rest in a scattered order, so that a
-    page which runs out of room has charts for runs of every kind.
-    """
-    runs = [(sweep.stored, run) for sweep in folders for run in sweep.stored.verdict.runs]
-    order = np.random.default_rng(0).permutation(len(runs)).tolist()
-    order.sort(key=lambda number: runs[number][1].name not in runs[number][0].in_full)
-    packed = [0] * len(runs)
-    for turn, number in enumerate(order):
-        has_room = turn < _MOST_CHARTED_RUNS and packer.size < _MOST_ARRAY_BYTES
-        stored, run = runs[number]
-        packed[number] = packer.add(_run(stored, run, has_room))
-    return packed
-
-
-def _run(stored: Stored, run: Entry, has_room: bool) -> dict[str, Any]:
-    name, result = run.name, stored.result(run.name)
-    lines = _diagnosis(stored, name, result)
-    if not has_room:
-        lines.append("This page has no room for the run's charts.")
-        lines.append(f"Try: {command('report', short(stored.folder / name))}")
-    most_rows = _TABLE_ROWS_IN_FULL if name in stored.in_full else _TABLE_ROWS
-    return {
-        "name": name,
-        "values": describe(run.values),
-        "status": result.status,
-        "lines": lines,
-        "tables": tables.of_run(result, most_rows) if has_room else [],
-        "charts": stored.charts(name, result) if has_room else RunCharts(),
-    }

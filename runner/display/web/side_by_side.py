@@ -72,7 +72,8 @@ def _differences(leaders: dict[str, tuple[Stored, Entry]]) -> tables.Table:
         if not key.startswith(_NOT_SETTINGS) and any(value != values[0] for value in values):
             cells = [_exactly(tree[key]) if key in tree else "" for tree in trees]
             rows.append([key.removesuffix(".name"), *cells])
-    return tables.Table("Settings that differ", ["", *leaders], sorted(rows))
+    rows.sort(key=lambda row: ("" in row, row[0]))  # last, the keys that only some options have
+    return tables.Table("Settings that differ", ["", *leaders], rows)
 
 
 def _exactly(value: Any) -> str:
