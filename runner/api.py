@@ -1,4 +1,4 @@
-"""The Python interface. It takes the same override strings as the command line."""
+"""The Python interface. It takes the command line's overrides, as strings or in a dict."""
 
 import os
 import tempfile
@@ -54,11 +54,14 @@ def resume(
     return results.of_folder(Path(folder).absolute())
 
 
-def extend(folder: str | os.PathLike[str], *overrides: str, trust: bool = False) -> SweepResult:
+def extend(
+    folder: str | os.PathLike[str], *overrides: Overrides, trust: bool = False
+) -> SweepResult:
     """Add to a stored sweep the runs that new values make, such as `"optimizer.lr=3,10"`."""
     from runner.commands import extend as extending  # imports torch
 
-    result = results.of_folder(extending.extend(Path(folder), overrides, trust).folder)
+    finished = extending.extend(Path(folder), as_strings(overrides, sweep=True), trust)
+    result = results.of_folder(finished.folder)
     assert isinstance(result, SweepResult)
     return result
 

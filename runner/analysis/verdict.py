@@ -9,15 +9,7 @@ from typing import Any
 from runner.analysis import alike, noise
 from runner.analysis.edges import edge
 from runner.analysis.ranking import Entry, Ranking, Setting, Standing
-from runner.analysis.values import (
-    RATE,
-    grouped,
-    override_of,
-    show,
-    written_like,
-)
-
-__all__ = ["Verdict", "grouped", "judge", "show"]
+from runner.analysis.values import RATE, grouped, override_of, written_like
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from runner import usercode
 from runner.commands import given_data
-from runner.config.schema import Config
+from runner.config.schema import Config, code_in
 from runner.data.load import Loader
 from runner.errors import UserError, resumable
 from runner.execution import hydra_job
@@ -59,10 +59,10 @@ def launch(request: Request, flags: Sequence[str] = (), given: Path | None = Non
             if plan.runs and request.depends_on_job:
                 plan.runs = request.grid()
         runs = plan.runs or [example]
-        plan.hydra["words_read"] = request.words_read()
-        if any(map(hydra_job.has_users_code, runs)):
+        plan.words_read = request.words_read()
+        if any(code_in(run.tree) for run in runs):
             session = request.composer.session
-            plan.hydra["settings"] = hydra_job.settings_to_keep(session, request.master)
+            plan.job_settings = hydra_job.settings_to_keep(session, request.master)
         with _checking(folder, plan), hydra_job.as_job(runs[0]):
             stacks = grouping.partition(runs, setups)
 
@@ -115,7 +115,7 @@ def _claimed(request: Request) -> Iterator[Path]:
 @contextmanager
 def _checking(folder: Path, plan: Plan) -> Iterator[None]:
     """While it is checked, the user's code may write in its run's folder, which a plan must own."""
-    if plan.runs and "settings" in plan.hydra:
+    if plan.runs and plan.job_settings:
         plan.write(folder)
     try:
         yield

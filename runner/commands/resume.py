@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from runner import usercode
+from runner.analysis.values import EPOCHS, RATE
 from runner.commands import console, finish
 from runner.commands.finish import Finished
 from runner.config.schema import patched
@@ -16,15 +17,13 @@ from runner.execution.setup import Setups
 from runner.execution.trainer import Trainer
 from runner.store import folders, history, opening, run_files, tensorboard
 from runner.store.plan import Plan, PlannedRun, locate
-
-_EPOCHS = "train.epochs"
-_CLUSTER = "cluster.address"  # where it trains does not change a result
+from runner.store.trust import CLUSTER
 
 
 def main(argv: Sequence[str]) -> int:
     parser = console.parser("resume", "Finish an interrupted run or sweep, or train it for longer.")
     parser.add_argument("folder", metavar="FOLDER", type=Path)
-    keys = f"{_EPOCHS}=N, {_CLUSTER}=ADDRESS"
+    keys = f"{EPOCHS}=N, {CLUSTER}=ADDRESS"
     parser.add_argument("changes", metavar="KEY=VALUE", nargs="*", default=[], help=keys)
     console.add_trust_flag(parser)
     args = parser.parse_intermixed_args(argv)
@@ -38,7 +37,7 @@ def resume(given: Path, arguments: Sequence[str], trust: bool = False) -> Finish
         opening.approve(given)
     folder, plan, chosen = _planned(given, epochs)
     if not _pending(folder, chosen) and finish.is_drawn(folder, plan):
-        hint = f" To train for longer, add {_EPOCHS}=N." if epochs is None else ""
+        hint = f" To train for longer, add {EPOCHS}=N." if epochs is None else ""
         return Finished(folder, [f"{given} is complete.{hint}"], succeeded=True)
     with resumable(folder), folders.locked(folder):
         _, plan, chosen = _planned(given, epochs)  # again, now that nobody else can write
@@ -76,13 +75,13 @@ def _read_changes(arguments: Sequence[str]) -> tuple[int | None, str | None]:
     changes = {}
     for argument in arguments:
         key, _, value = argument.partition("=")
-        if key not in (_EPOCHS, _CLUSTER):
-            raise UserError(f"{key} cannot change on resume; only {_EPOCHS} can. Start a new run.")
-        if key == _EPOCHS and not value.isdecimal():
+        if key not in (EPOCHS, CLUSTER):
+            raise UserError(f"{key} cannot change on resume; only {EPOCHS} can. Start a new run.")
+        if key == EPOCHS and not value.isdecimal():
             raise UserError(f"{argument} is not valid. Use a whole number.")
         changes[key] = value
-    epochs = int(changes[_EPOCHS]) if _EPOCHS in changes else None
-    return epochs, changes.get(_CLUSTER)
+    epochs = int(changes[EPOCHS]) if EPOCHS in changes else None
+    return epochs, changes.get(CLUSTER)
 
 
 def _planned(given: Path, epochs: int | None) -> tuple[Path, Plan, list[PlannedRun]]:
@@ -107,6 +106,8 @@ def _train(
     if stored.is_approved():
         usercode.search_in(Path.cwd())
         usercode.search_in(origin)
+    else:  # so that nothing written from here on vouches for a stranger's origin
+        plan.origin = str(origin)
     setups = Setups(Loader(origin, folder))
     names = {run.name for run in stored.runs}
     old = [run for run in plan.runs if run.name in names]
@@ -128,7 +129,7 @@ def _give_up_diverged_extensions(folder: Path, plan: Plan, trained: list[Planned
     for run in _pending(folder, trained):
         result = run_files.read_result(folder / run.name)
         if result and result.status == "finished":
-            _change(run, {_EPOCHS: result.epochs})
+            _change(run, {EPOCHS: result.epochs})
             tensorboard.end(folder / run.name, run, history.read(folder / run.name), result)
             count += 1
     if count:
@@ -143,20 +144,20 @@ def _extend(folder: Path, run: PlannedRun, epochs: int) -> None:
     train = config.train
     if epochs == train.epochs:
         return
-    if _EPOCHS in run.values:
-        raise UserError(f"This sweep compares values of {_EPOCHS}. Start a new one instead.")
+    if EPOCHS in run.values:
+        raise UserError(f"This sweep compares values of {EPOCHS}. Start a new one instead.")
     if epochs < train.epochs:
-        raise UserError(f"{_EPOCHS}={epochs} is below the planned {train.epochs}. Use more.")
+        raise UserError(f"{EPOCHS}={epochs} is below the planned {train.epochs}. Use more.")
     if config.scheduler.depends_on_total:
         raise UserError(
-            f"{_EPOCHS} cannot change under scheduler={config.scheduler.name}, whose rates "
+            f"{EPOCHS} cannot change under scheduler={config.scheduler.name}, whose rates "
             "depend on the total. Start a new run."
         )
-    values: dict[str, float | None] = {_EPOCHS: epochs}
+    values: dict[str, float | None] = {EPOCHS: epochs}
     if replace(train, epochs=epochs).interval != train.interval:
         values["train.log_every"] = train.interval
     if config.optimizer.lr == "auto" and result and result.status == "finished":
-        values["optimizer.lr"] = result.lr
+        values[RATE] = result.lr
     _change(run, values)
 
 
@@ -170,4 +171,4 @@ def _restate_epochs(plan: Plan) -> None:
     """If all runs have the same epochs, commands that repeat the launch should have them too."""
     epochs = {run.config.train.epochs for run in plan.runs}
     if len(epochs) == 1:
-        plan.arguments = amended(plan.arguments, [f"{_EPOCHS}={epochs.pop()}"])
+        plan.arguments = amended(plan.arguments, [f"{EPOCHS}={epochs.pop()}"])

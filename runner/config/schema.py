@@ -1,9 +1,12 @@
 """The typed config of one run. The YAML files in conf/ explain each key."""
 
+import copy
 import math
+import pickle
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from functools import lru_cache
+from typing import Any, Literal
 
 from runner import limits
 from runner.errors import UserError, suggest
@@ -25,7 +28,7 @@ from runner.parts.optimizers import OPTIMIZERS, Optimizer
 from runner.parts.schedules import SCHEDULES, Schedule
 from runner.tables.options import FIRST_RULES, LATEST_RULES
 
-Section = TypeVar("Section")
+FUNCTION_KEYS = ("metrics", "rank_by")  # a dotted name under these is the user's function
 
 
 @dataclass(frozen=True)
@@ -156,18 +159,17 @@ def parse(tree: Mapping[str, Any]) -> Config:
     plain = {key: tree[key] for key in ("seed", "rank_by", "metrics") if key in tree}
     return Config(
         task=str(_mapping(tree, "task").get("name", "run")),
-        dataset=_dataset(_mapping(tree, "dataset")),
-        model=MODELS.build(_mapping(tree, "model")),
-        loss=LOSSES.build(_mapping(tree, "loss")),
-        optimizer=OPTIMIZERS.build(_mapping(tree, "optimizer")),
-        scheduler=SCHEDULES.build({"name": "constant"} | _mapping(tree, "scheduler")),
-        train=_section(TrainConfig, tree, "train"),
-        sweep=_section(SweepConfig, tree, "sweep"),
-        plot=_section(PlotConfig, tree, "plot"),
-        cluster=_section(ClusterConfig, tree, "cluster"),
+        **{key: _typed(key, _mapping(tree, key)) for key in _SECTIONS},
         lesson=tree.get("lesson"),
         **checked(_TopLevel, plain, ""),
     )
+
+
+def code_in(tree: Mapping[str, Any]) -> dict[str, Any]:
+    """The top-level entries of a config that name the user's code. It need not be valid."""
+    functions = {key: tree[key] for key in FUNCTION_KEYS if "." in str(tree.get(key))}
+    sections = {key: value for key, value in tree.items() if isinstance(value, Mapping)}
+    return functions | {key: value for key, value in sections.items() if "_target_" in value}
 
 
 def dotted(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -194,8 +196,20 @@ def _mapping(tree: Mapping[str, Any], key: str) -> dict[str, Any]:
     return dict(value)
 
 
-def _section(kind: Callable[..., Section], tree: Mapping[str, Any], key: str) -> Section:
-    return kind(**checked(kind, _mapping(tree, key), f"{key}."))
+def _typed(key: str, values: dict[str, Any]) -> Any:
+    if "_target_" in values:  # the user's code may change its arguments, so they are not shared
+        return _SECTIONS[key](copy.deepcopy(values))
+    return _shared(key, pickle.dumps(values))
+
+
+@lru_cache(maxsize=64)
+def _shared(key: str, pickled: bytes) -> Any:
+    """Most of a sweep's runs have the same sections. Unlike a dict, bytes can key a cache."""
+    return _SECTIONS[key](pickle.loads(pickled))
+
+
+def _plain(kind: Callable[..., Any], key: str) -> Callable[[dict[str, Any]], Any]:
+    return lambda values: kind(**checked(kind, values, f"{key}."))
 
 
 def _dataset(values: dict[str, Any]) -> DatasetConfig:
@@ -208,3 +222,16 @@ def _dataset(values: dict[str, Any]) -> DatasetConfig:
     options = {key: values.pop(key) for key in list(values) if key not in keys_of(DatasetConfig)}
     shared = checked(DatasetConfig, values, "dataset.")
     return DatasetConfig(**shared, target=target, options=options)
+
+
+_SECTIONS: dict[str, Callable[[dict[str, Any]], Any]] = {
+    "dataset": _dataset,
+    "model": MODELS.build,
+    "loss": LOSSES.build,
+    "optimizer": OPTIMIZERS.build,
+    "scheduler": lambda values: SCHEDULES.build({"name": "constant"} | values),
+    "train": _plain(TrainConfig, "train"),
+    "sweep": _plain(SweepConfig, "sweep"),
+    "plot": _plain(PlotConfig, "plot"),
+    "cluster": _plain(ClusterConfig, "cluster"),
+}

@@ -1,7 +1,7 @@
 """The line that says what a run trained, and how."""
 
 from runner.analysis.result import Result
-from runner.analysis.verdict import show
+from runner.analysis.values import show
 from runner.config.schema import Config
 from runner.errors import counted
 

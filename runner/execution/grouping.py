@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from runner.analysis.verdict import grouped
+from runner.analysis.values import grouped
 from runner.config.schema import Config
 from runner.errors import UserError
 from runner.execution import hydra_job

@@ -1,12 +1,12 @@
 """Plans the runs that new values add to a stored sweep. Each is a variant of one that it has."""
 
-import copy
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from runner.analysis.values import EPOCHS, RATE, key_of
 from runner.config import overrides, schema
 from runner.config.compose import Composer
 from runner.config.overrides import Axis, Override
@@ -17,14 +17,12 @@ from runner.execution.request import SAMPLES
 from runner.execution.variants import Variants, with_changes
 from runner.store.plan import Plan, PlannedRun
 
-_EPOCHS, _RATE = "train.epochs", "optimizer.lr"
-
 
 class Growth:
     def __init__(self, folder: Path, stored: Plan, origin: Path) -> None:
         self.folder, self.stored = folder, stored
         runs = [replace(run, values=dict(run.values)) for run in stored.runs]
-        self.plan = replace(stored, runs=runs, hydra=copy.deepcopy(stored.hydra))
+        self.plan = replace(stored, runs=runs)
         self.parse = Composer(start=origin).parse
         self.variants = Variants(folder, self.plan, origin)
         self._parsed: dict[str, Override] = {}
@@ -36,8 +34,6 @@ class Growth:
                 self._draw_more(axis)
             else:
                 self._add_values(axis)
-        if self.variants.words_read is not None:
-            self.plan.hydra["words_read"] = self.variants.words_read
         return self.plan
 
     def _add_values(self, axis: Axis) -> None:
@@ -101,22 +97,22 @@ class Growth:
     def _as_launched(self, sibling: PlannedRun, changed: set[str]) -> list[Override]:
         """`resume` pins the rate that `auto` chose, and may have given this run more epochs."""
         undone = []
-        if _RATE not in changed and _RATE in map(_key_of, sibling.overrides):
-            given = [text for text in self.plan.arguments if _key_of(text) == _RATE]
-            rate = sibling.values.get(_RATE)
+        if RATE not in changed and RATE in map(key_of, sibling.overrides):
+            given = [text for text in self.plan.arguments if key_of(text) == RATE]
+            rate = sibling.values.get(RATE)
             if rate is None:
                 rate = given[-1].partition("=")[2] if given else "auto"
             if rate == "auto":
-                undone.append(Override(f"{_RATE}=auto", _RATE, "auto"))
+                undone.append(Override(f"{RATE}=auto", RATE, "auto"))
         for text in self.plan.arguments:
-            if text.startswith(f"{_EPOCHS}=") and _EPOCHS not in {*changed, *sibling.values}:
+            if text.startswith(f"{EPOCHS}=") and EPOCHS not in {*changed, *sibling.values}:
                 undone.append(self._override(text))
         return [override for override in undone if "{" not in override.text]
 
     def _value_of(self, run: PlannedRun, key: str) -> Any:
         if key in run.values:
             return run.values[key]
-        given = [self._override(text) for text in run.overrides if _key_of(text) == key]
+        given = [self._override(text) for text in run.overrides if key_of(text) == key]
         if given and "{" not in given[-1].text:
             return given[-1].value
         keys = schema.dotted(run.tree)
@@ -127,7 +123,7 @@ class Growth:
 
     def _spelled_as_stored(self, axis: Axis) -> Axis:
         """A key that the launch added with `+` may be named with or without it."""
-        stored = [text for text in self.plan.runs[0].overrides if _key_of(text) == axis.key]
+        stored = [text for text in self.plan.runs[0].overrides if key_of(text) == axis.key]
         left = stored[-1].partition("=")[0] if stored else axis.key
         choices = [
             replace(choice, text=left + choice.text.removeprefix(choice.left))
@@ -137,7 +133,7 @@ class Growth:
 
     def _restate(self, axis: Axis) -> None:
         """Make the plan's arguments those of a launch with all the values."""
-        given = [text for text in self.plan.arguments if _key_of(text) == axis.key]
+        given = [text for text in self.plan.arguments if key_of(text) == axis.key]
         if given and "interval(" in given[-1]:
             return
         texts = {
@@ -172,17 +168,13 @@ def _as_float_if_exact(digits: str) -> float:
     return float(digits) if float(digits) == int(digits) else int(digits)
 
 
-def _key_of(text: str) -> str:
-    return text.partition("=")[0].lstrip("+~")
-
-
 def _least_trained(runs: Iterable[PlannedRun]) -> PlannedRun:
     """One that `resume` has not taken further than the others."""
     return min(runs, key=lambda run: run.tree["train"].get("epochs", 0))
 
 
 def _replacing(arguments: list[str], key: str, argument: str) -> list[str]:
-    places = [place for place, text in enumerate(arguments) if _key_of(text) == key]
+    places = [place for place, text in enumerate(arguments) if key_of(text) == key]
     if not places:
         return [*arguments, argument]
     return [*arguments[: places[-1]], argument, *arguments[places[-1] + 1 :]]

@@ -16,6 +16,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 from runner.config.internals import Session
+from runner.config.schema import code_in
 from runner.config.template import NAMED_GROUPS, Job, plain, resolving
 from runner.store import files
 from runner.store.plan import Plan, PlannedRun
@@ -25,7 +26,6 @@ _KEPT = (
     *("job.name", "job.config_name", "job.config", "job_logging", "verbose"),
     *("runtime.choices", "runtime.version", "runtime.version_base"),
 )
-_FUNCTION_KEYS = ("metrics", "rank_by")  # a dotted name under these is the user's function
 
 _launch: ContextVar[tuple[Path, Plan] | None] = ContextVar("launch", default=None)
 
@@ -36,12 +36,6 @@ def settings_to_keep(session: Session, master: DictConfig) -> dict[str, Any]:
     config.hydra.runtime.output_dir = r"\${hydra.runtime.output_dir}"  # left for each run
     with resolving(session, config):
         return {key: plain(OmegaConf.select(config.hydra, key)) for key in _KEPT}
-
-
-def has_users_code(run: PlannedRun) -> bool:
-    if any("." in str(run.tree.get(key)) for key in _FUNCTION_KEYS):
-        return True
-    return any(isinstance(part, dict) and "_target_" in part for part in run.tree.values())
 
 
 def launched(folder: Path, plan: Plan) -> AbstractContextManager[None]:
@@ -67,7 +61,7 @@ def _working_on(launch: tuple[Path, Plan] | None) -> Iterator[None]:
 def as_job(run: PlannedRun) -> Iterator[None]:
     """Around anything that may call the user's code. A stack's first run stands for all of it."""
     launch = _launch.get()
-    if launch is None or not has_users_code(run):
+    if launch is None or not code_in(run.tree):
         yield
         return
     folder, plan = launch
@@ -125,7 +119,7 @@ def _config_of(job: Job, plan: Plan, run: PlannedRun) -> DictConfig:
     settings = config.hydra
     settings.runtime.cwd = plan.origin
     # Logging settings can name code, so they count only in a plan that the user trusts.
-    kept = plan.hydra.get("settings") if plan.trusted else None
+    kept = plan.job_settings if plan.trusted else None
     for key, value in (kept or _default_settings()).items():
         OmegaConf.update(settings, key, value)
     for group in run.values.keys() & NAMED_GROUPS:

@@ -87,7 +87,7 @@ def _load(model: SharedModel, module: nn.Module) -> None:
     needed = dict(module.named_parameters()).keys() - model.state_dict.keys()
     if needed:
         raise KeyError(needed)
-    beyond = module.load_state_dict(model.state_dict, strict=False).unexpected_keys
+    beyond = module.load_state_dict(model.state_dict, strict=not model.model.code).unexpected_keys
     for name, value in ({name: model.state_dict[name] for name in beyond} | model.extras).items():
         assign(module, name, value)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from runner.analysis.verdict import grouped
+from runner.analysis.values import grouped
 from runner.errors import UserError
 from runner.store import checkpoints, history, run_files
 from runner.store.checkpoints import Checkpoint

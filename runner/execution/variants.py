@@ -25,7 +25,6 @@ class Variants:
 
     def __init__(self, folder: Path, plan: Plan, origin: Path) -> None:
         self.folder, self.plan, self.origin = folder, plan, origin
-        self.words_read: list[str] | None = plan.hydra.get("words_read")
 
     def tree(self, run: PlannedRun, changes: Sequence[Override], job: Job) -> dict[str, Any]:
         keys = dotted(run.tree)
@@ -37,9 +36,9 @@ class Variants:
         return self._composed(run, changes, job)
 
     def _stands_alone(self, change: Override) -> bool:
-        if self.words_read is None or "{" in change.text or "???" in change.text:
+        if self.plan.words_read is None or "{" in change.text or "???" in change.text:
             return False
-        return not may_read(self.words_read, change.key)
+        return not may_read(self.plan.words_read, change.key)
 
     @cached_property
     def _composer(self) -> Composer:
@@ -59,8 +58,8 @@ class Variants:
         before = composer.template(old).tree(old, old_job)
         template = composer.template(new)
         after = template.tree(new, job)
-        if self.words_read is not None:
-            self.words_read = sorted({*self.words_read, *template.words_read()})
+        if self.plan.words_read is not None:
+            self.plan.words_read = sorted({*self.plan.words_read, *template.words_read()})
         return _rebased(run.tree, before, after, "")
 
     def refuse_without_effect(self, key: str) -> None:

@@ -60,7 +60,7 @@ def _read(folder: Path, time: float) -> Record:
         status = _status_of_sweep(verdict, verdict.get("runs", len(trees)))
         metric, score = verdict.get("metric", ""), verdict.get("mean")
     elif (folder / _RESULT).exists():
-        result = Result.from_json(migrations.result(files.read_json(folder / _RESULT)))
+        result = Result.from_json(files.read_json(folder / _RESULT))
         status = (result.diagnosis or result.status).replace("_", " ")
         if result.status == "finished":
             metric, score = f"{result.ranking_split}_{result.rank_by}", result.last_score()
@@ -105,8 +105,9 @@ def _data(dataset: dict[str, Any]) -> str:
 
 
 def _status_of_sweep(verdict: dict[str, Any], runs: int) -> str:
-    """Such as `64 runs, 3 diverged`, naming the trouble that matters most."""
-    for trouble in ("unfinished", "failed", "diverged"):
-        if verdict[trouble]:
-            return f"{counted(runs, 'run')}, {verdict[trouble]:,} {trouble}"
+    """Such as `64 runs, 3 diverged`, naming the outcome that matters most."""
+    counts = {"pruned": 0} | verdict  # format 1 pruned nothing
+    for outcome in ("unfinished", "failed", "diverged", "pruned"):
+        if counts[outcome]:
+            return f"{counted(runs, 'run')}, {counts[outcome]:,} {outcome}"
     return counted(runs, "run")

@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import os
 import re
 import time
@@ -28,12 +29,7 @@ _EMPTIED_SECONDS = 3600  # after which no TensorBoard is still reading a file th
 # An event's bytes start with its time, and then its step.
 _TIME_BYTES = slice(1, 9)
 _STEP_AT = 10
-_STEP_BYTES = 5  # a step is padded to this length, which gives every row's record the same size
 _CRC_MASK = 0xA282EAD8  # of the TFRecord format
-
-
-def start(folder: Path, history: History) -> None:
-    replace(folder, curves(history))
 
 
 def replace(folder: Path, records: bytes) -> None:
@@ -135,13 +131,15 @@ def curves(history: History) -> bytes:
     steps, *columns = history.values()
     if not len(steps):
         return b""
-    template, values_at = _template(tuple(history)[1:])
+    # A step is a varint: seven bits to a byte, whose top bit says that more bytes follow.
+    # All are padded to the length of the last, which gives every row's record the same size.
+    step_bytes = max(1, math.ceil(int(steps[-1]).bit_length() / 7))
+    template, values_at = _template(tuple(history)[1:], step_bytes)
     events = np.tile(np.frombuffer(template, np.uint8), (len(steps), 1))
     events[:, _TIME_BYTES] = np.array([time.time()], "<f8").view(np.uint8)
-    # A step is a varint: seven bits to a byte, whose top bit says that more bytes follow.
-    varint = (steps.astype(np.int64)[:, None] >> (7 * np.arange(_STEP_BYTES))) & 0x7F
+    varint = (steps.astype(np.int64)[:, None] >> (7 * np.arange(step_bytes))) & 0x7F
     varint[:, :-1] |= 0x80
-    events[:, _STEP_AT : _STEP_AT + _STEP_BYTES] = varint
+    events[:, _STEP_AT : _STEP_AT + step_bytes] = varint
     with np.errstate(over="ignore"):
         events[:, values_at] = np.stack(columns, axis=1).astype("<f4").view(np.uint8)
     return _framed(events)
@@ -159,10 +157,10 @@ def _own_files(folder: Path) -> list[Path]:
 
 
 @lru_cache(maxsize=16)
-def _template(columns: tuple[str, ...]) -> tuple[bytes, np.ndarray]:
+def _template(columns: tuple[str, ...], step_bytes: int) -> tuple[bytes, np.ndarray]:
     """An event's bytes, and where each byte of each value lies."""
     values = [Summary.Value(tag=tag(column), simple_value=1) for column in columns]
-    event = Event(wall_time=1, step=1 << 7 * (_STEP_BYTES - 1), summary=Summary(value=values))
+    event = Event(wall_time=1, step=1 << 7 * (step_bytes - 1), summary=Summary(value=values))
     template = event.SerializeToString()
     sizes = [Summary(value=[value]).ByteSize() for value in values]
     ends = len(template) - sum(sizes) + np.cumsum(sizes)  # each value ends with its float

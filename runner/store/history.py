@@ -15,12 +15,14 @@ History = dict[str, Array]  # by column; the first is `epoch`
 NAME = "history.csv"
 NUMBER_FORMATS = {"float32": "%.9g", "float64": "%r"}  # the digits that each can hold
 
+_CACHED_COLUMNS = 8  # a run's `gap` may equal its loss, and the next run has the same epochs
+
 
 def write(folder: Path, history: History, dtype: str) -> None:
-    table = np.column_stack(list(history.values()))
-    line = "%d" + f",{NUMBER_FORMATS[dtype]}" * (len(history) - 1) + "\n"
-    body = (line * len(table)) % tuple(table.ravel().tolist())
-    files.write(folder / NAME, files.csv_text([history]) + body)
+    epochs, *columns = (np.asarray(values, float).tobytes() for values in history.values())
+    cells = [_cells(epochs, "%d"), *(_cells(column, NUMBER_FORMATS[dtype]) for column in columns)]
+    body = "\n".join(map(",".join, zip(*cells, strict=True)))
+    files.write(folder / NAME, f"{files.csv_text([history])}{body}\n")
 
 
 def read(folder: Path, most_rows: int | None = None) -> History:
@@ -46,3 +48,12 @@ def _selection(rows: int, most: int | None) -> np.ndarray:
     if most is None or rows <= most:
         return np.arange(rows)
     return np.unique(np.ceil(np.linspace(0, 1, most) ** 2 * (rows - 1)).astype(int))
+
+
+@lru_cache(maxsize=_CACHED_COLUMNS)
+def _cells(column: bytes, number_format: str) -> list[str]:
+    """Writing numbers is most of what a run's files cost, so a repeated one is written once."""
+    values = np.frombuffer(column)
+    is_new = np.append(True, values[1:] != values[:-1])
+    texts = ((number_format + ",") * is_new.sum() % tuple(values[is_new].tolist())).split(",")[:-1]
+    return texts if is_new.all() else np.array(texts, object)[is_new.cumsum() - 1].tolist()

@@ -38,10 +38,6 @@ def _config(tree: Content) -> Content:
     return tree
 
 
-def result(content: Content) -> Content:
-    return content
-
-
 def model(content: Content) -> Content:
     """model.pt. In format 1 it held its origin, where it now holds a mark, and had no status."""
     if content["format"] == 1:

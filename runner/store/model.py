@@ -135,6 +135,8 @@ def _file(path: Path) -> Path:
 def _shared(stored: dict[str, Any]) -> SharedModel:
     content = migrations.model(stored)
     model = MODELS[content["model"]["name"]](**content["model"])
+    if content["extras"] and not model.code:
+        raise ValueError("only a user's module has attributes to set")
     scaling = content["scaling"]
     arrays = {key: np.array(scaling[key]) for key in ("shift", "scale")}
     return SharedModel(

@@ -17,7 +17,9 @@ from runner.store import files, migrations, trust
 NAME = "plan.json"
 ITSELF = "."  # the name of a single run, whose folder is the plan's
 
-_FIELDS = ("origin", "sweep", "arguments", "flags", "hydra")  # stored beside the runs
+# Stored beside the runs.
+_FIELDS = ("origin", "sweep", "arguments", "flags", "job_settings", "words_read")
+_PAIRS = "_pairs_"
 
 # Both keep a run's path under the 260 characters that Windows allows.
 _LONGEST_NAME = 72
@@ -37,6 +39,16 @@ class PlannedRun:
     def config(self) -> schema.Config:
         return schema.parse(self.tree)
 
+    def to_json(self) -> dict[str, Any]:
+        code = {key: _with_pairs(value) for key, value in schema.code_in(self.tree).items()}
+        return {name: getattr(self, name) for name in self.__slots__} | {"tree": self.tree | code}
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "PlannedRun":
+        tree = content["tree"]
+        code = {key: _without_pairs(value) for key, value in schema.code_in(tree).items()}
+        return cls(**content | {"tree": tree | code})
+
 
 @dataclass
 class Plan:
@@ -45,7 +57,8 @@ class Plan:
     arguments: list[str]  # the overrides as given
     flags: list[str] = field(default_factory=list)  # such as --config-dir, which commands repeat
     runs: list[PlannedRun] = field(default_factory=list)
-    hydra: dict[str, Any] = field(default_factory=dict)  # logging, and what `${hydra:...}` reads
+    job_settings: dict[str, Any] | None = None  # Hydra's, by dotted key, if users' code runs
+    words_read: list[str] | None = None  # by the configs' interpolations; None if unknown
     trusted: bool = True  # whether this user made or approved it
 
     def write(self, folder: Path) -> None:
@@ -53,7 +66,7 @@ class Plan:
         if self.trusted:
             self.approve()
         head = {name: getattr(self, name) for name in _FIELDS}
-        runs = [{name: getattr(run, name) for name in PlannedRun.__slots__} for run in self.runs]
+        runs = [run.to_json() for run in self.runs]
         files.write(folder / NAME, json.dumps({"format": files.FORMAT, **head, "runs": runs}))
 
     @classmethod
@@ -70,7 +83,7 @@ class Plan:
     @classmethod
     def _of(cls, content: dict[str, Any]) -> "Plan":
         content = migrations.plan(content)
-        runs = [PlannedRun(**run) for run in content["runs"]]
+        runs = [PlannedRun.from_json(run) for run in content["runs"]]
         if not runs:
             raise ValueError("a plan has runs")
         plan = cls(**{name: content[name] for name in _FIELDS if name in content}, runs=runs)
@@ -115,7 +128,7 @@ class Plan:
 
     def _claim(self) -> str:
         overrides = [run.overrides for run in self.runs]
-        return trust.claim(self.origin, self.arguments, self.flags, overrides, self.hydra)
+        return trust.claim(self.origin, self.arguments, self.flags, overrides, self.job_settings)
 
     def _claims_of_runs(self) -> set[str]:
         return {
@@ -177,6 +190,24 @@ def of_copied_run(folder: Path) -> Plan:
                 "runs": [run | {"fingerprint": result["fingerprint"]}],
             }
         )
+
+
+def _with_pairs(value: Any) -> Any:
+    """JSON's keys are text, but the user's code may take a dict such as {0: 1.0, 1: 5.0}."""
+    if isinstance(value, list):
+        return [_with_pairs(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    items = {key: _with_pairs(item) for key, item in value.items()}
+    return items if all(isinstance(key, str) for key in items) else {_PAIRS: list(items.items())}
+
+
+def _without_pairs(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_without_pairs(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {key: _without_pairs(item) for key, item in value.get(_PAIRS, value.items())}
 
 
 def _is_folder_name(name: str) -> bool:

@@ -1,7 +1,7 @@
 """A run's config, result and traceback files."""
 
-import json
 import os
+import pickle
 from functools import cache, lru_cache
 from importlib import metadata
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from runner.analysis.result import Result
-from runner.store import files, migrations
+from runner.store import files
 from runner.store.plan import PlannedRun
 
 RESULT = "result.json"
@@ -24,7 +24,7 @@ _ERROR_ENDING = "\nrunner wrote this file, and removes it when the run succeeds.
 def write_config(folder: Path, run: PlannedRun) -> None:
     folder.mkdir(exist_ok=True)
     hydra = files.subfolder(folder, ".hydra")
-    sections = (_section_as_yaml(json.dumps({key: value})) for key, value in run.tree.items())
+    sections = (_section_as_yaml(pickle.dumps({key: value})) for key, value in run.tree.items())
     files.write(hydra / "config.yaml", "".join(sections))
     files.write(hydra / "overrides.yaml", _yaml(run.overrides))
 
@@ -40,7 +40,7 @@ def read_result(folder: Path) -> Result | None:
         return None
     content = files.read_json(folder / RESULT)
     with files.reading(folder / RESULT):
-        return Result.from_json(migrations.result(content))
+        return Result.from_json(content)
 
 
 def is_pending(folder: Path, run: PlannedRun) -> bool:
@@ -75,9 +75,9 @@ def remove_error(folder: Path, earlier: Result | None) -> None:
 
 
 @lru_cache(maxsize=64)
-def _section_as_yaml(as_json: str) -> str:
+def _section_as_yaml(pickled: bytes) -> str:
     """YAML is slow to write, and the runs of a sweep share most of their sections."""
-    return _yaml(json.loads(as_json))
+    return _yaml(pickle.loads(pickled))
 
 
 def _yaml(content: Any) -> str:

@@ -21,8 +21,9 @@ from runner.store.plan import PlannedRun
 
 STATUS = "(status)"
 SWEPT = "(swept) "
-FINISHED = "(finished)"  # 1 or 0; unlike a setting, a score is updated in a running TensorBoard
-RANKING_SCORE = "(ranking score)/"
+RANKED_BY = "[ranked by]"
+RANKING_SCORE = "(ranking score)"  # one column for every metric, as only the first is on screen
+FINISHED = "(run finished)"  # 1 or 0; unlike a setting, a score is updated in a running TensorBoard
 SAVED = "(saved model)/"
 FIRST_CURVES = {"train_loss": "0 loss/train", "val_loss": "0 loss/val"}
 
@@ -48,13 +49,14 @@ def end(folder: Path, run: PlannedRun, history: History, result: Result) -> None
     if result.status == "interrupted":
         begin(folder, run, history, vars(result))
         return
-    settings = _settings(run, vars(result)) | {STATUS: result.status}
+    ranked_by = f"{result.ranking_split}_{_ranking_metric(run, result)}"
+    settings = _settings(run, vars(result)) | {STATUS: result.status, RANKED_BY: ranked_by}
     epoch = result.epochs if result.best_epoch is None else result.best_epoch
     scores = {FINISHED: float(result.status == "finished")}
     if result.status == "diverged":  # its numbers would flatten every axis that they are on
         history = _before_blowing_up(history)
     else:
-        scores |= _scores(run, result) | {f"{SAVED}epoch": epoch}
+        scores |= _scores(result, ranked_by) | {f"{SAVED}epoch": epoch}
     session = events.session(settings, _row_name(folder, run), result.status != "diverged")
     events.replace(folder, session + _curves(history) + events.point(scores, epoch))
 
@@ -70,7 +72,7 @@ def write_means(folder: Path, curves: Mapping[str, History]) -> None:
         if stale.name not in curves and stale.is_dir() and not stale.is_symlink():
             events.remove(stale)
     for name, history in curves.items():
-        events.start(files.subfolder(means, name), history)
+        events.replace(files.subfolder(means, name), events.curves(history))
 
 
 def write_verdict(folder: Path, lines: Sequence[str]) -> None:
@@ -84,16 +86,15 @@ def _curves(history: History) -> bytes:
     return events.curves(history | first)
 
 
-def _scores(run: PlannedRun, result: Result) -> dict[str, float]:
+def _scores(result: Result, ranked_by: str) -> dict[str, float]:
     known = {
         name: value
         for name, value in result.metrics.items()
         if value is not None and math.isfinite(value)
     }
     scores = {f"{SAVED}{name}": value for name, value in known.items()}
-    ranks = f"{result.ranking_split}_{_ranking_metric(run, result)}"
-    if result.status == "finished" and ranks in known:
-        scores[f"{RANKING_SCORE}{ranks}"] = known[ranks]
+    if result.status == "finished" and ranked_by in known:
+        scores[RANKING_SCORE] = known[ranked_by]
     return scores
 
 

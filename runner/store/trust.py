@@ -12,13 +12,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from runner.config.schema import dotted
+from runner.config.schema import FUNCTION_KEYS, code_in, dotted
 from runner.errors import UserError, listing
 from runner.store import files
 
 CLUSTER = "cluster.address"
 _DATA = "dataset.path"
-_FUNCTION_KEYS = ("metrics", "rank_by")  # a dotted name under these is the user's function
 
 # The keys under which an override can only choose a built-in option or set a plain value.
 _HARMLESS_KEY = re.compile(
@@ -54,12 +53,7 @@ def recall(claim: str) -> str | None:
 
 def named_by(tree: Mapping[str, Any]) -> dict[str, Any]:
     """The entries of a config that lead out of it: code with its arguments, a file, a cluster."""
-    names: dict[str, Any] = {}
-    for group, section in tree.items():
-        if group in _FUNCTION_KEYS and "." in str(section):
-            names[group] = section
-        elif "_target_" in str(section):
-            names |= dotted({group: section})
+    names = dotted(code_in(tree))
     names.pop("optimizer.lr", None)  # so that a sweep over rates makes one claim
     path = (tree.get("dataset") or {}).get("path")
     if path is not None:
@@ -85,7 +79,7 @@ def beyond(folder: Path, tree: Mapping[str, Any], checked_data: bool) -> dict[st
 def is_harmless(word: str) -> bool:
     """Whether a word of a command line is an override that names no code, resolver or cluster."""
     key, _, value = word.partition("=")
-    if key in _FUNCTION_KEYS:
+    if key in FUNCTION_KEYS:
         return re.fullmatch(r"[\w,\[\]]*", value) is not None
     if key.lstrip("+") == _DATA:
         return re.fullmatch(r"""['"]?\w[\w ./-]*['"]?""", value) is not None and ".." not in value

@@ -135,7 +135,7 @@ def test_the_terminal_the_report_and_tensorboard_name_one_winner(cli, sweep):
     assert f"The best run, {verdict['best_run']}:" in out
     assert headline in Path("s/report.html").read_text("utf-8")
 
-    tag, scores = f"{tensorboard.RANKING_SCORE}{verdict['metric']}", {}
+    tag, scores = tensorboard.RANKING_SCORE, {}
     for row in read_csv("s/summary.csv"):
         events = read_events(Path("s", row["run"]))
         if tag in events.Tags()["tensors"]:

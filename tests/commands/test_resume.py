@@ -285,3 +285,11 @@ class Net(nn.Sequential):
     assert status == 1 and words in err
     for run, kept in zip(runs, before, strict=True):
         assert kept.items() <= contents(run.folder).items()
+
+
+def test_a_dict_with_numbers_for_keys_reaches_the_users_code_after_a_resume():
+    Path("mine.py").write_text("def loss(z, y, by): return by[0][2] * (z - y).pow(2).mean()")
+    loss = "loss=custom", "loss._target_=mine.loss", "+loss.by=[{2:0.5}]"
+    (run,) = train_all(*loss, "train.epochs=2")
+    assert "2: 0.5" in (run.folder / ".hydra/config.yaml").read_text()
+    assert runner.resume(run.folder, "train.epochs=4").epochs == 4

@@ -38,10 +38,10 @@ def test_hparams_hold_one_type_a_column():
 
 
 def test_a_reader_that_saw_old_events_drops_them(tmp_path):
-    events.start(tmp_path, {"epoch": np.arange(5.0), "lr": np.ones(5)})
+    events.replace(tmp_path, events.curves({"epoch": np.arange(5.0), "lr": np.ones(5)}))
     (old,) = tmp_path.iterdir()
     content = old.read_bytes()
-    events.start(tmp_path, {"epoch": np.arange(3.0), "lr": np.zeros(3)})
+    events.replace(tmp_path, events.curves({"epoch": np.arange(3.0), "lr": np.zeros(3)}))
     old.write_bytes(content)
     assert curve(tmp_path, "lr") == ([0, 1, 2], [0, 0, 0])
 

@@ -11,7 +11,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 from support import curve, planned, train_all, wait_for
 
 import runner
@@ -25,7 +25,7 @@ OVERFITS = (
     "task=blobs dataset=moons model=mlp optimizer=adam train.epochs=150 train.patience=100 "
     "dataset.val=0.85 dataset.test=0.1 dataset.noise=0.4 optimizer.lr=0.001,0.01,0.1"
 )
-SCORE = "(ranking score)/val_loss"
+SCORE = "(ranking score)"
 
 
 class Board:
@@ -81,7 +81,7 @@ def boards(logs):
             stack.callback(server.kill)
         boards = {loader: Board(server) for loader, server in servers.items()}
         for board in boards.values():
-            wait_for(lambda b=board: sum("(finished)" in r for r in b.rows("").values()) == 7)
+            wait_for(lambda b=board: sum("(run finished)" in r for r in b.rows("").values()) == 7)
         yield boards
 
 
@@ -97,7 +97,7 @@ def test_hparams_has_the_saved_models_scores_and_the_verdicts_winner(logs, board
     assert min(rows, key=lambda name: rows[name][SCORE]) == f"stops/{sweep.best.folder.name}"
     for run in sweep.runs:
         row = rows[f"stops/{run.folder.name}"]
-        assert row["(saved model)/epoch"] == run.best_epoch
+        assert (row["(saved model)/epoch"], row["[ranked by]"]) == (run.best_epoch, "val_loss")
         for name, value in run.metrics.items():
             assert row[f"(saved model)/{name}"] == pytest.approx(value)
 
@@ -115,7 +115,7 @@ def test_repeats_share_a_row_with_the_verdicts_mean(logs, board):
 def test_a_diverged_run_has_its_status_and_no_number_that_flattens_an_axis(logs, board):
     (row,) = (row for row in board.rows("repeats").values() if row["optimizer.lr"] == 99)
     start = runner.load(logs / "repeats").best.history["train_loss"][0]
-    assert (row["(status)"], row["(finished)"]) == ("diverged", 0)
+    assert (row["(status)"], row["(run finished)"]) == ("diverged", 0)
     assert SCORE not in row and row["loss/train"] < 10 * start
 
 
@@ -140,14 +140,14 @@ def test_running_servers_follow_live_curves_and_a_resume(logs, boards):
 @pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on the PATH")
 def test_it_opens_on_the_loss_and_hparams_on_what_was_swept(boards):
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()
+        browser = playwright.chromium.launch(executable_path=CHROMIUM)
+        page = browser.new_page(viewport={"width": 1536, "height": 864})  # a common laptop
         page.goto(boards["default"].url)
         assert page.locator("scalar-card").first.inner_text().startswith("0 loss")
         page.goto(f"{boards['default'].url}#hparams")
-        header = page.locator("tf-hparams-table-view th")
-        header.filter(has_text=SCORE).wait_for()
-        shown = {text.strip() for text in header.all_inner_texts()}
-    assert {"(status)", "(swept) optimizer.lr", "(finished)"} <= shown
+        table = page.locator("tf-hparams-table-view")
+        for column in (SCORE, "[ranked by]", "(status)", "(swept) optimizer.lr"):
+            expect(table.get_by_text(column, exact=True)).to_be_in_viewport(timeout=30_000)
 
 
 def test_any_metric_shows_and_rank_by_chooses_the_ranking_score(tmp_path):
@@ -155,13 +155,11 @@ def test_any_metric_shows_and_rank_by_chooses_the_ranking_score(tmp_path):
     result = Result("finished", 1, metrics={"val_my_score": 2}, rows={"val": 5}, rank_by="my_score")
     tensorboard.end(tmp_path, planned()[0], rows, result)
     assert curve(tmp_path, "my_score/val") == ([0, 1], [1, 2])
-    assert curve(tmp_path, "(ranking score)/val_my_score") == ([1], [2])
+    assert curve(tmp_path, SCORE) == ([1], [2])
 
 
 def test_a_sweep_over_losses_is_ranked_as_in_the_verdict():
     runs = train_all("task=multivariate", "train.epochs=2", "loss=mse,l1")
     metric = runner.load(runs[0].folder.parent).verdict["metric"]
     for run in runs:
-        assert curve(run.folder, f"(ranking score)/{metric}")[1] == [
-            pytest.approx(run.metrics[metric])
-        ]
+        assert curve(run.folder, SCORE)[1] == [pytest.approx(run.metrics[metric])]

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from support import train, write_table
+from support import train, train_all, write_table
 
 import runner
 from runner.store import trust
@@ -21,6 +21,7 @@ pathlib.Path(__file__).with_name("imported").touch()
 Net = torch.nn.Linear
 """
 CUSTOM = "model=custom", "model._target_=mine.Net"
+GROUPS = "model", "loss", "optimizer", "scheduler", "dataset"
 QUICK = "train.epochs=2", "optimizer.lr=0.01"
 X = np.random.default_rng(0).normal(size=(2, 40)).round(6)
 
@@ -123,20 +124,52 @@ def test_a_stored_config_that_was_changed_needs_trust(refused, addition):
     assert not Path("sprung").exists()
 
 
-@pytest.mark.parametrize("group", ["model", "loss", "optimizer", "scheduler", "dataset"])
-def test_code_put_into_the_users_own_plan_is_not_run(refused, group):
+CODE = {
+    **{group: {"name": "custom", "_target_": "mine.Net"} for group in GROUPS},
+    "metrics": ["f1", "mine.Net"],
+    "rank_by": "mine.Net",
+}
+
+
+@pytest.mark.parametrize("key", CODE)
+def test_code_put_into_the_users_own_plan_is_not_run_by_any_command(cli, refused, key):
+    Path("mine.py").write_text(MINE)
+    folder = train_all(*QUICK, "seed=1,2")[0].folder.parent
+    edit_plan(folder, lambda plan, tree: tree.update({key: CODE[key]}))
+    assert cli("list", ".")[0] == 0
+    sweep = runner.load(folder)
+    assert all(map(str, [sweep, *sweep.runs])) and len(sweep.runs[0].predict([[1]])) == 1
+    assert "mine.Net" in refused("extend", folder, "seed=3")
+    (folder / "0_seed-1/result.json").unlink()
+    assert "mine.Net" in refused("resume", folder)
+    assert not Path("imported").exists()
+
+
+def test_a_name_is_not_taken_for_code():
+    tree = {"rank_by": "f1", "metrics": ["mae"], "dataset": {"target": "log_target_1"}}
+    assert not trust.named_by(tree)
+
+
+def test_the_users_code_in_a_strangers_sweep_is_not_sought_at_the_strangers_origin(cli):
     folder = train(*QUICK).folder.parent
-    call = {"name": "custom", "_target_": "os.mkdir", "path": "sprung"}
-    edit_plan(folder, lambda plan, tree: tree.update({group: call}))
-    (folder / "0/result.json").unlink()
-    assert "os.mkdir" in refused("resume", folder)
-    assert not Path("sprung").exists()
+    Path("theirs").mkdir()
+    Path("mine.py").write_text(MINE)
+    edit_plan(folder, lambda plan, tree: plan.update(origin=str(Path("theirs").absolute())))
+    Path("conf/model").mkdir(parents=True)
+    Path("conf/model/net.yaml").write_text("_target_: mine.Net")
+    assert cli("extend", folder, "model=net")[0] == 0
+    assert all(len(run.predict([[1]])) == 1 for run in runner.load(folder).runs)
+    assert not any(path.endswith("theirs") for path in sys.path)
 
 
-@pytest.mark.parametrize("tree", [{"rank_by": "os.abort"}, {"metrics": ["f1", "os.abort"]}])
-def test_a_metric_can_be_code(tree):
-    assert trust.named_by(tree) == tree
-    assert not trust.named_by({"rank_by": "f1", "metrics": ["mae"]})
+@pytest.mark.parametrize("place", ["extras", "state_dict"])
+def test_a_built_in_model_cannot_set_attributes(place):
+    path = train(*QUICK, "model=mlp").folder / "model.pt"
+    content = torch.load(path)
+    content[place]["training"] = torch.ones(())
+    torch.save(content, path)
+    with pytest.raises(runner.UserError):
+        runner.load(path).predict([[1]])
 
 
 def test_approved_code_cannot_be_given_other_arguments_or_another_origin(refused, custom):
