@@ -7,6 +7,7 @@ BENCHMARKS = {
     "launchers": "whole_process",
     "scale": "whole_process",
     "start_up": "whole_process",
+    "networks": "networks",
     "features": "each_feature",
     "tables": "each_feature",
     "checkpoints": "each_feature",

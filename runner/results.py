@@ -18,6 +18,8 @@ from runner.store import files, history, opening, run_files, splits, sweeps
 from runner.store.plan import Plan, PlannedRun, locate
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from runner.execution.predictions import Predictions
 
 
@@ -55,6 +57,13 @@ class RunResult(Result):
         `decimal`, `encoding` and `sheet` act as those keys of a dataset do.
         """
         return _predict([self.folder], data, keep, dialect)
+
+    def module(self) -> "nn.Module":
+        """The trained model with its scaling, as a torch module that runs without runner.
+
+        It maps encoded inputs in their own units to predictions, or to logits.
+        """
+        return _module(self.folder)
 
     def __repr__(self) -> str:
         state = self.diagnosis or self.status
@@ -125,6 +134,9 @@ class LoneModel:
     def predict(self, data: Any, keep: Sequence[str] = (), **dialect: Any) -> "Predictions":
         return _predict([self.path], data, keep, dialect)
 
+    def module(self) -> "nn.Module":
+        return _module(self.path)
+
 
 def load(folder: Path, trust: bool = False) -> RunResult | SweepResult | LoneModel:
     if trust:
@@ -146,6 +158,12 @@ def _predict(
     from runner.tables.options import Dialect  # these import torch and the table libraries
 
     return predict(runs, data, Dialect(**checked(Dialect, dialect, "dataset.")), keep)
+
+
+def _module(path: Path) -> "nn.Module":
+    from runner.execution import inference  # imports torch
+
+    return inference.module(inference.usable_model(path), path)
 
 
 def _run(folder: Path, run: PlannedRun, plan: Plan) -> RunResult:

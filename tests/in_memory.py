@@ -15,8 +15,8 @@ from runner.execution import grouping
 from runner.execution.first_state import first_state
 from runner.execution.setup import Setups
 from runner.store.plan import PlannedRun
-from runner.training.batches import shuffled
 from runner.training.loop import Loop
+from runner.training.problem import shuffled
 from runner.training.state import State
 
 ROWS = 36  # 27 of which train

@@ -31,6 +31,9 @@ def of_runs(problem: Problem, theta: Tensor) -> list[Scores]:
                 for run, counts in zip(block, answers.confusion.tolist(), strict=True):
                     run.confusion = counts
             done += len(z)
+        if split.glimpse:  # the history's loss may be a sample's
+            for run, loss in zip(scores, problem.measure(theta, split, ())["loss"], strict=True):
+                run.values[f"{name}_loss"] = float(loss)
     return scores
 
 

@@ -11,20 +11,31 @@ from runner import usercode
 from runner.errors import UserError
 from runner.parts.networks.layout import assign
 from runner.parts.networks.network import Network
+from runner.store import run_files
 from runner.store.model import SharedModel
 from runner.tables.table import Array
 from runner.training.inputs import as_tensor
+from runner.training.problem import BLOCK_VALUES
 
-_BLOCK_VALUES = 2**22  # that a forward pass may hold
 _SAMPLE_ROWS = 7
 _SAME_OUTPUTS = 2e-3  # relative; rounding on another machine or device stays below it
+
+
+def usable_model(folder: Path) -> SharedModel:
+    result = run_files.read_result(folder) if folder.is_dir() else None
+    if result and result.status == "failed":
+        raise UserError(f"The run in {folder} failed, so it cannot predict. Train it again.")
+    model = SharedModel.read(folder)
+    if model.status == "diverged":
+        raise UserError(f"The run in {folder} diverged, so it cannot predict. Train it again.")
+    return model
 
 
 @torch.no_grad()
 def outputs(model: SharedModel, x: Array, folder: Path) -> Array:
     """Predictions or logits, for inputs (D, N) in the data's own units."""
     network, module = _rebuilt(model, folder)
-    rows = max(1, _BLOCK_VALUES // max(network.width, len(x)))
+    rows = max(1, BLOCK_VALUES // max(network.width, len(x)))
     z = [torch.zeros(network.outputs, 0).squeeze(0)]
     with usercode.seeded(0):
         for start in range(0, x.shape[1], rows):

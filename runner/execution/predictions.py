@@ -10,7 +10,7 @@ import numpy as np
 from runner.errors import UserError
 from runner.execution import inference, new_rows
 from runner.parts.metrics import probabilities
-from runner.store import files, run_files
+from runner.store import files
 from runner.store.model import SharedModel
 from runner.tables.options import Dialect
 from runner.tables.sheet import Sheet
@@ -77,7 +77,7 @@ def predict(
     `data` is a file, a data frame, a dict of columns, a list of records or an array.
     """
     names = [keep] if isinstance(keep, str) else list(keep)
-    first = _model(runs[0])
+    first = inference.usable_model(runs[0])
     classes = first.schema.classes
     rows = new_rows.read(data, first.schema, dialect, names)
     kept = _kept(rows, names)
@@ -86,7 +86,7 @@ def predict(
     answers = _answers(first, inputs, runs[0])
     total, count = np.where(inputs.empty, 0, answers), (~inputs.empty).astype(int)
     for folder in runs[1:]:
-        model = _model(folder)
+        model = inference.usable_model(folder)
         if model.schema.classes != classes:
             raise UserError(f"{folder} has other classes than {runs[0]}. Name one run.")
         own = new_rows.encode(rows, model.schema)
@@ -110,16 +110,6 @@ def predict(
         rows.row_numbers - rows.first_row if isinstance(rows, Sheet) else np.arange(len(rows)),
         index=getattr(data, "index", None) if hasattr(data, "columns") else None,
     )
-
-
-def _model(folder: Path) -> SharedModel:
-    result = run_files.read_result(folder) if folder.is_dir() else None
-    if result and result.status == "failed":
-        raise UserError(f"The run in {folder} failed, so it cannot predict. Train it again.")
-    model = SharedModel.read(folder)
-    if model.status == "diverged":
-        raise UserError(f"The run in {folder} diverged, so it cannot predict. Train it again.")
-    return model
 
 
 def _answers(model: SharedModel, inputs: new_rows.Inputs, folder: Path) -> Array:

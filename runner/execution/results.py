@@ -46,7 +46,11 @@ def result(setup: Setup, config: Config, ending: Ending, scored: Scores | None) 
         if name.startswith(METRIC_PREFIXES)
     }
     if scored:
-        metrics |= {name: value for name, value in scored.values.items() if name not in metrics}
+        measured = ending.recipe.measured(problem)
+        sampled = tuple(name for name, rows in measured.items() if rows is not problem.splits[name])
+        for name, value in scored.values.items():
+            if name not in metrics or name.startswith(sampled):
+                metrics[name] = value
     evidence = _evidence(setup, config, ending, metrics)
     diagnosis, explanation = (None, []) if ending.unfinished else diagnose(evidence)
     judged_on = "val" if "val" in data.y else "train"

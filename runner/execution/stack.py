@@ -154,7 +154,7 @@ class Stack:
         problem = self.problem
         kept = ending.state.kept.to(problem.train.x.device)
         then = ending.history["train_loss"][ending.kept_row]
-        now = problem.measure(kept, problem.train, metrics=())["loss"][0]
+        now = problem.measure(kept, ending.recipe.measured(problem)["train"], metrics=())["loss"][0]
         if abs(now - then) > _SAME_LOSS * (abs(then) + _SAME_LOSS * abs(problem.baseline)):
             code = " or ".join(filter(None, (problem.network.code, problem.loss.code)))
             reason = f"{code} has changed: stored weights had a loss of {then:.6g}, now {now:.6g}."

@@ -1,19 +1,13 @@
 """The rows of each step. They depend only on a run's seed and the step, so nothing is stored."""
 
-import zlib
 from collections.abc import Iterator, Sequence
 from itertools import repeat
 
 import torch
 from torch import Tensor
 
-from runner.training.problem import Batch, Problem
+from runner.training.problem import Batch, Problem, shuffled
 from runner.training.recipe import Recipe
-
-
-def shuffled(rows: int, seed: int, epoch: int) -> Tensor:
-    generator = torch.Generator().manual_seed(zlib.crc32(f"{seed} epoch {epoch}".encode()))
-    return torch.randperm(rows, generator=generator)
 
 
 class Batches:

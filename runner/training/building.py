@@ -1,6 +1,7 @@
 """Builds a problem from a config and its data, and refuses what could not train."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +18,7 @@ from runner.training.problem import Batch, Problem, Split
 
 _SAMPLE_ROWS = 7  # to try users' code on; unlike any likely width, so no shape fits by chance
 _COMPRESSED_FROM = 500  # rows; with fewer, a step's fixed cost is all that counts
+_GLIMPSE_ROWS = 2048  # tell a loss to a few percent; all rows would cost a third of an epoch
 _SURE_LOGIT = 20.0
 
 
@@ -29,6 +31,7 @@ def whitens(config: Config) -> bool:
 def build_problem(config: Config, data: Data) -> Problem:
     device, classes = _device(config.train.device), len(data.schema.classes or ()) or None
     network, scaling = _network(config, data, device)
+    scaling = _with_target(scaling, config, data, network)
     splits = {name: _split(config, data, name, scaling, device) for name in data.y}
     x, y, _ = whole = Batch(splits["train"].x, splits["train"].y, splits["train"].whole.scale)
     loss = data.loss.fitted(y, scaling.y_shift, scaling.y_scale)
@@ -40,29 +43,34 @@ def build_problem(config: Config, data: Data) -> Problem:
 
 
 def _network(config: Config, data: Data, device: torch.device) -> tuple[Network, Scaling]:
-    """The scaling depends on the network: on the inputs that it takes and the outputs it gives."""
+    """With the scaling of its inputs, which depends on what it takes."""
     model, schema, dtype = data.model, data.schema, config.train.dtype
 
     def built(scaling: Scaling) -> Network:
         sample = as_tensor(data.x["train"][:, :_SAMPLE_ROWS], model, schema, scaling, dtype)
         return model.network(sample.to(device), schema.outputs, dtype)
 
-    scaling, network = Scaling.identity(len(schema.inputs)), None
+    unscaled = Scaling.identity(len(schema.inputs))
     if not model.flat_inputs and data.x["train"].dtype.kind in "iub":
-        try:
-            network = built(ids := replace(scaling, keeps_type=True))
-            scaling = ids
-        except (RuntimeError, TypeError, IndexError):
-            pass  # the module takes amounts, not ids
-    if network is None:
-        if config.dataset.standardize and len(schema.shape or ()) > 1:
-            scaling = Scaling.fit_as_one(data.x["train"])
-        elif config.dataset.standardize:
-            scaling = Scaling.fit(data.x["train"], whitens(config))
-            if config.dataset.rules > 1 and not whitens(config):
-                scaling = scaling.keeping_indicators(schema)
-        network = built(scaling)
-    return network, _with_target(scaling, config, data, network)
+        with suppress(RuntimeError, TypeError, IndexError):  # the module takes amounts, not ids
+            ids = replace(unscaled, keeps_type=True)
+            return built(ids), ids
+    if config.dataset.standardize:
+        scaling = _of_inputs(config, data)
+        with suppress(IndexError):  # it looks something up by an input, which must then stay whole
+            network = built(scaling)
+            if not network.reads_ids or config.dataset.rules == 1:
+                return network, scaling
+    return built(unscaled), unscaled
+
+
+def _of_inputs(config: Config, data: Data) -> Scaling:
+    if len(data.schema.shape or ()) > 1:
+        return Scaling.fit_as_one(data.x["train"])
+    scaling = Scaling.fit(data.x["train"], whitens(config))
+    if config.dataset.rules > 1 and not whitens(config):
+        return scaling.keeping_indicators(data.schema)
+    return scaling
 
 
 def _with_target(scaling: Scaling, config: Config, data: Data, network: Network) -> Scaling:
@@ -93,7 +101,12 @@ def _split(config: Config, data: Data, name: str, scaling: Scaling, device: torc
     if compresses:
         few = _compressed(rows)
         return Split(x, y, data.y[name], Batch(few.x.to(x), few.y.to(y), few.scale), exact=few)
-    return Split(x, y, data.y[name], Batch(x, y, rows.scale))
+    split = Split(x, y, data.y[name], Batch(x, y, rows.scale))
+    # Validation rows stop and rank runs, so all of them count. Format 1 measured every row.
+    whole_only = data.model.linear or name == "val" or config.dataset.rules == 1
+    if whole_only or split.rows <= 2 * _GLIMPSE_ROWS:
+        return split
+    return replace(split, glimpse=split.sample(_GLIMPSE_ROWS))
 
 
 def batch_of(data: Data, split: str, scaling: Scaling, dtype: str) -> Batch:

@@ -5,7 +5,7 @@ The prices were measured on one core, in float32. They need be right only within
 """
 
 from runner.config.schema import TrainConfig
-from runner.training.problem import Problem
+from runner.training.problem import BLOCK_VALUES, Problem
 from runner.training.recipe import Recipe
 
 _READING = 1e-10  # seconds for each input of a row, which a stack pays once
@@ -25,8 +25,9 @@ _ROWS_PAST_A_STOP = 20  # that may be trained in vain before the history is look
 _STACK_VALUES = 2**23  # of parameters, snapshots or history held for one stack
 _HISTORY_COLUMNS = 8  # roughly
 _MOST_RUNS = 256  # in a stack on the CPU; past this a step's fixed cost no longer matters
-# Where a lone module's arithmetic takes this many times as long as its calls, vmap measures slower.
-_MOST_ARITHMETIC = 1.0
+_PARAMETER_COPIES = 4  # in a step: the parameters, their gradient and two slots
+# Where fewer runs of a user's module fit the cache together, it measures quicker by itself.
+_FEWEST_RUNS = 4
 
 
 def rows_per_epoch(problem: Problem, recipe: Recipe) -> int:
@@ -61,7 +62,7 @@ def fixed_seconds(problem: Problem, recipe: Recipe) -> float:
 
 def step_seconds(problem: Problem, recipe: Recipe, runs: int) -> float:
     """One step with its share of the history's measurements."""
-    measured = sum(len(split.whole.x) for split in problem.splits.values())
+    measured = sum(len(split.whole.x) for split in recipe.measured(problem).values())
     passes = (2 if problem.network.linear else 0.5) + bool(recipe.train.tolerance)
     measuring = passes * pass_seconds(problem, measured, runs) / _steps_per_row(problem, recipe)
     return fixed_seconds(problem, recipe) + arithmetic_seconds(problem, recipe, runs) + measuring
@@ -103,8 +104,7 @@ def alone_because(problem: Problem, recipe: Recipe) -> str | None:
         return f"{recipe.optimizer.code} steps one model at a time"
     if problem.habits.alone_because:
         return problem.habits.alone_because
-    arithmetic = arithmetic_seconds(problem, recipe, 1) / fixed_seconds(problem, recipe)
-    if problem.network.code and problem.on_cpu and arithmetic > _MOST_ARITHMETIC:
+    if problem.network.code and problem.on_cpu and _runs_in_cache(problem, recipe) < _FEWEST_RUNS:
         return f"a step of {problem.network.code} is large enough to be quicker by itself"
     return None
 
@@ -114,11 +114,19 @@ def stack_size(problem: Problem, recipe: Recipe) -> int:
     if alone_because(problem, recipe):
         return 1
     train = recipe.train
-    by_cache = problem.runs_per_block(rows_per_step(problem, recipe))
+    by_cache = _runs_in_cache(problem, recipe)
     history = _HISTORY_COLUMNS * (train.epochs // train.interval + 1)
     orders = problem.train.rows // 4 if recipe.steps_per_epoch(problem) > 1 else 1
     by_memory = _STACK_VALUES // max(problem.network.size, history, orders)
     return max(1, min(by_cache, by_memory, _MOST_RUNS if problem.on_cpu else by_cache))
+
+
+def _runs_in_cache(problem: Problem, recipe: Recipe) -> int:
+    """A user's module has a far larger fixed cost to share, so its stacks fill the outer cache."""
+    network, rows = problem.network, rows_per_step(problem, recipe)
+    if network.code and problem.on_cpu:
+        return BLOCK_VALUES // (rows * network.width + _PARAMETER_COPIES * network.size)
+    return problem.runs_per_block(rows)
 
 
 def _steps_per_row(problem: Problem, recipe: Recipe) -> int:

@@ -12,8 +12,7 @@ import torch
 from torch import Tensor
 
 from runner.tables.table import Array
-from runner.training.batches import shuffled
-from runner.training.problem import Problem
+from runner.training.problem import Problem, shuffled
 
 _FOLDS = 5
 _SMALL_FOLDS, _SMALL_VALUES = 10, 200_000  # more folds where they cost next to nothing

@@ -9,6 +9,7 @@ from runner.data.encoding import Schema
 from runner.data.scaling import Scaling
 from runner.parts.models import Model
 from runner.parts.networks.network import Network
+from runner.training.problem import BLOCK_VALUES
 
 
 def as_tensor(x: np.ndarray, model: Model, schema: Schema, scaling: Scaling, dtype: str) -> Tensor:
@@ -36,7 +37,8 @@ def accepted(network: Network, x: Tensor) -> bool:
         return True
     try:
         with usercode.seeded(0), torch.no_grad():
-            return bool(network.forward(network.start()[None], x).isfinite().all())
+            theta, pieces = network.start()[None], x.split(max(1, BLOCK_VALUES // network.width))
+            return all(network.forward(theta, piece).isfinite().all() for piece in pieces)
     except Exception:
         return False
 

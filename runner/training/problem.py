@@ -1,5 +1,6 @@
 """What the runs of a stack share: rows, a network, a loss, and the metrics that judge them."""
 
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -19,9 +20,14 @@ from runner.parts.networks.network import Habits, Network
 from runner.tables.table import Array
 
 CACHE_VALUES = 2**17  # outputs that fit a core's cache while they are worked on
-_BLOCK_VALUES = 2**22  # that one forward pass may hold on the CPU, whatever the split's size
+BLOCK_VALUES = 2**22  # that one forward pass may hold on the CPU, whatever the split's size
 _GPU_BLOCK_VALUES = 2**28
 _SHARING_RUNS = 32  # enough to share the cost of reading rows that overflow the cache anyway
+
+
+def shuffled(rows: int, seed: int, epoch: int) -> Tensor:
+    generator = torch.Generator().manual_seed(zlib.crc32(f"{seed} epoch {epoch}".encode()))
+    return torch.randperm(rows, generator=generator)
 
 
 class Batch(NamedTuple):
@@ -37,6 +43,7 @@ class Split:
     truth: Array  # (N,): the targets in the data's own units, or positions among the classes
     whole: Batch  # has the loss and gradient of all the rows, perhaps with fewer
     exact: Batch | None = None  # where it has fewer: the same in float64, on the CPU
+    glimpse: "Split | None" = None  # a sample that may stand for it in a network's history
 
     @property
     def rows(self) -> int:
@@ -46,6 +53,16 @@ class Split:
     def by_row(self) -> Tensor:
         """`x` with each row's values side by side, so that picking rows is quick."""
         return self.x.contiguous()
+
+    def sample(self, rows: int) -> "Split":
+        """Always the same rows. Its loss is scaled to stand for that of them all."""
+        if self.rows <= rows:
+            return self
+        picked = shuffled(self.rows, 0, -1)[:rows]
+        on_device = picked.to(self.x.device)
+        x, y = self.x[on_device], self.y[..., on_device]
+        whole = Batch(x, y, self.whole.scale * self.rows / rows)
+        return Split(x, y, self.truth[picked.numpy()], whole)
 
 
 @dataclass(frozen=True)
@@ -103,11 +120,11 @@ class Problem:
         values = rows * self.network.width
         if not self.on_cpu:
             return max(1, _GPU_BLOCK_VALUES // values)
-        return max(1, CACHE_VALUES // values, min(_SHARING_RUNS, _BLOCK_VALUES // values))
+        return max(1, CACHE_VALUES // values, min(_SHARING_RUNS, BLOCK_VALUES // values))
 
     def outputs(self, theta: Tensor, x: Tensor) -> Iterator[Tensor]:
         """The network's outputs on all of `x`, for a block of runs at a time."""
-        most = _BLOCK_VALUES if self.on_cpu else _GPU_BLOCK_VALUES
+        most = BLOCK_VALUES if self.on_cpu else _GPU_BLOCK_VALUES
         sharing = min(len(theta), _SHARING_RUNS, most // (len(x) * self.network.outputs))
         runs = max(min(len(theta), self.runs_per_block(len(x))), sharing, 1)
         pieces = x.split(max(1, most // (runs * self.network.width)))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from runner.config.schema import TrainConfig
 from runner.parts.optimizers import Optimizer
 from runner.parts.schedules import Schedule
-from runner.training.problem import Problem
+from runner.training.problem import Problem, Split
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,12 @@ class Recipe:
 
     def total_steps(self, problem: Problem) -> int:
         return self.train.epochs * self.steps_per_epoch(problem)
+
+    def measured(self, problem: Problem) -> dict[str, Split]:
+        """The rows that the history scores. Steps on mini-batches leave it noisy anyway."""
+        if self.steps_per_epoch(problem) == 1:
+            return problem.splits
+        return {name: split.glimpse or split for name, split in problem.splits.items()}
 
     def rate_factor(self, problem: Problem, step: int) -> float:
         return self.schedule.factor(step, self.total_steps(problem), self.steps_per_epoch(problem))

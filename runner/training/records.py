@@ -27,7 +27,7 @@ def record(
 
     measured = {
         name: problem.measure(theta.flatten(0, 1), split, metrics)
-        for name, split in problem.splits.items()
+        for name, split in recipe.measured(problem).items()
     }
     for metric in measured["train"]:
         for name, values in measured.items():

@@ -9,9 +9,8 @@ import torch
 
 from runner.tables.table import Array
 from runner.training import cost
-from runner.training.batches import shuffled
 from runner.training.loop import Loop, is_done
-from runner.training.problem import Batch, Problem, Split
+from runner.training.problem import Problem
 from runner.training.recipe import Recipe
 from runner.training.records import Records
 from runner.training.state import State, Stop
@@ -152,7 +151,7 @@ class Trial:
         return replace(self, recipe=replace(self.recipe, train=train, schedule=schedule))
 
     def _on_sample(self, rows: int) -> "Trial":
-        splits = {name: _sample(split, rows) for name, split in self.problem.splits.items()}
+        splits = {name: split.sample(rows) for name, split in self.problem.splits.items()}
         return replace(self, problem=replace(self.problem, splits=splits), sampled=True)
 
     @property
@@ -163,14 +162,3 @@ class Trial:
         together = min(runs, self._stack_size)
         step = cost.step_seconds(self.problem, self.recipe, together)
         return step * runs / together * self.recipe.total_steps(self.problem)
-
-
-def _sample(split: Split, rows: int) -> Split:
-    """Its loss is scaled to stand for that of all the rows."""
-    if split.rows <= rows:
-        return split
-    picked = shuffled(split.rows, 0, -1)[:rows]
-    on_device = picked.to(split.x.device)
-    x, y = split.x[on_device], split.y[..., on_device]
-    whole = Batch(x, y, split.whole.scale * split.rows / rows)
-    return Split(x, y, split.truth[picked.numpy()], whole)

@@ -1,16 +1,21 @@
 """Users' own modules, losses and datasets."""
 
+import io
+import sys
 from pathlib import Path
 
+import in_memory
 import numpy as np
 import pytest
 import torch
-from support import data_of, planned, state_dict, train, train_all, weights
+import zoo
+from in_memory import new_setups, tree
+from support import curve, data_of, read_csv, state_dict, train, train_all, weights, write_table
 
+import runner
 from runner import usercode
-from runner.data.load import Loader
-from runner.execution import grouping
-from runner.execution.setup import Setups
+from runner.config.schema import parse
+from runner.training import cost
 
 SOURCE = """
 import torch
@@ -24,19 +29,6 @@ class Flat(Column):
     def forward(self, x):
         return super().forward(x).squeeze()
 
-class Frozen(Column):
-    def __init__(self):
-        super().__init__(2, 1)
-        self.bias.requires_grad_(False)
-        self.register_buffer("order", torch.tensor([1, 0]))
-
-    def forward(self, x):
-        return super().forward(x[:, self.order])
-
-class Branching(Column):
-    def forward(self, x):
-        return super().forward(x) if self.weight.sum() < 100 else x
-
 def normed():
     return nn.Sequential(nn.Linear(2, 4), nn.BatchNorm1d(4), nn.Linear(4, 1))
 
@@ -46,6 +38,40 @@ def dropping(p=0.5):
 class Squashed(Column):
     def forward(self, x):
         return super().forward(x).sigmoid().squeeze()
+
+def ending(last):
+    return nn.Sequential(nn.Linear(1, 8), nn.Tanh(), nn.Linear(8, 1), getattr(nn, last)())
+
+class Items(nn.Embedding):
+    def __init__(self):
+        super().__init__(5, 1)
+
+    def forward(self, x):
+        return super().forward(x[:, 0].long())
+
+class Capped(Column):
+    @classmethod
+    def of(cls, cap=1.0):
+        made = cls(2, 1)
+        made.cap = cap
+        return made
+
+    def forward(self, x):
+        return super().forward(x).clamp(-100, self.cap)
+
+class Watched(nn.Module):
+    seen = []
+
+    def __init__(self, in_features, width=1):
+        super().__init__()
+        self.first, self.last = nn.Linear(in_features, width), nn.Linear(width, 1)
+
+    def forward(self, x):
+        self.seen.append((x.shape, x.dtype, self.training))
+        return self.last(self.first(x.flatten(1).float()).relu())
+
+def worst(output, target):
+    return (output - target).abs().max()
 
 def noise():
     return torch.randn(20, 1), torch.randn(20)
@@ -64,6 +90,7 @@ def line(rows, seed):
     return x, 3 * x + 1
 """
 BASE = "task=multivariate", "dataset.rows=41", "train.epochs=5", "model=custom"
+QUICK = "optimizer=adam", "optimizer.lr=0.1", "train.epochs=60"
 
 
 @pytest.fixture(autouse=True)
@@ -72,49 +99,13 @@ def module(empty_directory):
     usercode.search_in(Path.cwd())
 
 
-@pytest.mark.parametrize("name", ["Column", "Flat", "Branching"])
-def test_output_shapes_and_stacking_do_not_change_the_answer(name):
+def test_output_shapes_and_stacking_do_not_change_the_answer():
     start = "model.init.distribution=torch", "model.init.scale=1", "model.init.bias=null"
     expected = train_all(*BASE[:-1], *start, "seed=1,2")
     for run, builtin in zip(
-        train_all(*BASE, f"model._target_=mine.{name}", "seed=1,2"), expected, strict=True
+        train_all(*BASE, "model._target_=mine.Flat", "seed=1,2"), expected, strict=True
     ):
         np.testing.assert_allclose(run.history["train_loss"], builtin.history["train_loss"], 1e-5)
-
-
-@pytest.mark.parametrize(
-    ("name", "stacks"),
-    [("Flat", 1), ("Frozen", 1), ("Branching", 2), ("normed", 1), ("dropping", 2)],
-)
-def test_modules_stack_where_vmap_allows(name, stacks):
-    jobs = planned(*BASE, f"model._target_=mine.{name}", "seed=1,2")
-    assert len(grouping.partition(jobs, Setups(Loader(Path.cwd())))) == stacks
-
-
-@pytest.mark.parametrize("name", ["normed", "Frozen"])
-def test_buffers_frozen_parameters_and_modes_are_as_in_torch(name):
-    overrides = (
-        *BASE,
-        f"model._target_=mine.{name}",
-        "train.batch_size=null",
-        "optimizer.weight_decay=0.1",
-    )
-    run, data = train_all(*overrides, "optimizer.lr=0.03,0.01")[0], data_of(*overrides)
-    x, y = torch.tensor(data.x["train"].T).float(), torch.tensor(data.y["train"]).float()[:, None]
-    torch.manual_seed(0)
-    model = usercode.locate("model", f"mine.{name}")()
-    optimizer = torch.optim.SGD(model.parameters(), 0.03, weight_decay=0.1)
-    for _ in range(5):
-        optimizer.zero_grad()
-        ((model(x) - y).square().mean() / 2).backward()
-        optimizer.step()
-    torch.testing.assert_close(state_dict(run), model.state_dict())
-    with torch.no_grad():
-        expected = model.eval()(x)
-    assert run.metrics["train_loss"] == pytest.approx(
-        float((expected - y).square().mean() / 2), rel=1e-5
-    )
-    np.testing.assert_allclose(run.predict(x).prediction, expected[:, 0], atol=1e-5)
 
 
 def test_dropout_acts_in_training_only_and_spares_the_callers_generator():
@@ -149,6 +140,155 @@ def test_a_dataset_function_plugs_in():
     assert weights(run) == pytest.approx([3, 1], abs=1e-5)
     unseeded = "dataset=custom", "dataset._target_=mine.noise"
     assert data_of(*unseeded).fingerprint == data_of(*unseeded).fingerprint
+
+
+def own(name, *arguments):
+    return "model=custom", f"model._target_=mine.{name}", *(f"+model.{a}" for a in arguments)
+
+
+def on_arrays(x, y):
+    np.savez("rows.npz", x=x, y=y)
+    return "task=table", "dataset=arrays", "dataset.path=rows.npz", *QUICK
+
+
+def test_a_users_metric_ranks_and_shows_everywhere(cli):
+    status, out, _ = cli(
+        *("-m", "task=multivariate", "dataset.rows=41", "train.epochs=2", "model=mlp"),
+        *("rank_by=mine.worst", "optimizer.lr=0.001,0.03", "hydra.sweep.dir=out"),
+    )
+    best = runner.load("out").best
+    data = data_of("task=multivariate", "dataset.rows=41")
+    worst = abs(best.predict(data.x["train"].T).prediction - data.y["train"]).max()
+    assert best.metrics["train_worst"] == pytest.approx(worst, rel=1e-5) and best.lr == 0.03
+    assert status == 0 and f"train_worst {best.metrics['train_worst']:.6g}" in out
+    assert float(read_csv("out/summary.csv")[0]["train_worst"]) == pytest.approx(worst, rel=1e-5)
+    assert "train_worst" in Path("out/report.html").read_text("utf-8")
+    assert curve(best.folder, "worst/train")[1] == pytest.approx(best.history["train_worst"])
+    assert curve(best.folder, "gradient_norm")[1] == pytest.approx(best.history["gradient_norm"])
+
+
+def test_a_sweep_that_trains_one_by_one_says_why():
+    runs = train_all(*BASE, "model._target_=zoo.hooked", "dataset.weights=[1,2,3]", "seed=1,2")
+    said = str(runner.load(runs[0].folder.parent))
+    assert "2 runs trained one by one, because zoo.hooked has a hook on 0.weight." in said
+
+
+def test_a_module_whose_outputs_are_positive_fits_a_positive_target():
+    x = np.linspace(0, 1, 40)
+    run = train(*write_table("t.csv", x=x, y=20 * x + 1), *QUICK, *own("ending", "last=Softplus"))
+    assert run.metrics["train_r2"] > 0.9
+
+
+@pytest.mark.parametrize("loss", ["BCELoss", "MSELoss"])
+def test_a_loss_of_probabilities_gives_the_right_classes(loss):
+    x = np.linspace(-1, 1, 40)
+    run = train(
+        *write_table("t.csv", x=x, y=np.where(x > 0, "yes", "no")),
+        *(*QUICK, *own("ending", "last=Sigmoid"), "loss=custom", f"loss._target_=torch.nn.{loss}"),
+    )
+    predicted = run.predict({"x": [-0.8, 0.8]})
+    assert predicted.prediction.tolist() == ["no", "yes"]
+    chances = run.module()(torch.tensor([[-0.8], [0.8]])).sigmoid().detach().flatten()
+    assert chances.tolist() == pytest.approx(predicted.probabilities["yes"], abs=1e-6)
+
+
+def test_a_last_row_that_batch_norm_cannot_take_joins_the_batch_before(refused):
+    assert train(*BASE, "model._target_=mine.normed").epochs == 5  # 41 rows in batches of 10
+    assert "Raise train.batch_size" in refused(*BASE, *own("normed"), "train.batch_size=1")
+
+
+def test_a_column_that_a_module_reads_as_ids_is_not_scaled():
+    ids = np.random.default_rng(0).integers(5, size=60)
+    run = train(*write_table("t.csv", item=ids, y=(ids - 2) ** 2 + 0.5), *QUICK, *own("Items"))
+    assert run.predict({"item": [0, 2]}).prediction == pytest.approx([4.5, 0.5], abs=0.3)
+
+
+def test_a_null_argument_reaches_a_classmethod():
+    free, capped = train_all(*BASE, "model._target_=mine.Capped.of", "+model.cap=null,1.0")
+    assert free.predict([[9, 0]]).prediction > 3 and capped.predict([[9, 0]]).prediction == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("tied", ""), ("Buffered", ""), ("RandomFeatures", ""), ("Annealed", ""), ("Causal", "ids")],
+)
+def test_a_stored_module_predicts_what_was_scored(name, kind):
+    run = train(
+        *("task=table", "dataset=custom", "dataset._target_=in_memory.rows", *QUICK, "seed=4"),
+        *(f"+dataset.kind={kind or 'numbers'}", "model=custom", f"model._target_=zoo.{name}"),
+        *("train.epochs=3", "train.patience=null"),
+    )
+    x, y = (values[run.splits["train"]] for values in in_memory.rows(kind or "numbers"))
+    for z in (run.predict(x).prediction, run.module()(torch.tensor(x)).detach().numpy()[:, 0]):
+        assert np.mean((z - y) ** 2) == pytest.approx(run.metrics["train_loss"], rel=1e-5)
+    getattr(zoo, name)().load_state_dict(state_dict(run), strict=True)
+
+
+def test_a_module_that_was_changed_is_refused_by_name():
+    run = train(*on_arrays(np.arange(20.0), np.arange(20.0)), *own("ending", "last=Identity"))
+    Path("mine.py").write_text(SOURCE.replace("nn.Tanh()", "nn.ReLU( )"))
+    del sys.modules["mine"]
+    for use in (run.module, lambda: run.predict([[1.0]])):
+        with pytest.raises(runner.UserError, match=r"mine\.ending no longer gives the outputs"):
+            use()
+
+
+@pytest.mark.parametrize(
+    ("kind", "choices"),
+    [
+        ("counts", "loss=poisson"),
+        ("numbers", "model=mlp model.dropout=0.2"),
+        ("images", "model=custom model._target_=zoo.convolutional"),
+    ],
+)
+def test_an_exported_module_takes_the_datas_units_and_needs_no_runner(kind, choices):
+    x, y = in_memory.rows(kind)
+    run = train(*on_arrays(x, y), *choices.split(), "train.epochs=3")
+    torch.save(run.module(), file := io.BytesIO())
+    assert b"runner" not in file.getvalue()
+    z = torch.load(io.BytesIO(file.getvalue()), weights_only=False)(torch.tensor(x)).detach()
+    predicted = run.predict(x)
+    if run.classes:
+        z, expected = z.softmax(1), np.stack(list(predicted.probabilities.values()), 1)
+    else:
+        expected = predicted.prediction[:, None]
+    np.testing.assert_allclose(z, expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("dtype", "arrives_as"), [("uint8", torch.uint8), ("f8", torch.float32)])
+def test_arrays_keep_their_shape_and_are_scaled_as_one(dtype, arrives_as):
+    x = np.random.default_rng(0).integers(200, size=(30, 2, 3, 4)).astype(dtype)
+    x[:, 0, 0, 0] = 7
+    run = train(*on_arrays(x, np.arange(30.0)), *own("Watched"), "train.epochs=1")
+    assert {(s[1:], d) for s, d, _ in sys.modules["mine"].Watched.seen} == {((2, 3, 4), arrives_as)}
+    exported = run.module()
+    assert dtype == "uint8" or len(exported.shift.unique()) == len(exported.scale.unique()) == 1
+
+
+def test_a_large_split_is_measured_in_pieces_and_its_history_on_a_sample():
+    x = np.random.default_rng(0).normal(size=(9000, 2))
+    y = x[:, 0] * x[:, 1]
+    run = train(
+        *(*on_arrays(x, y), *own("Watched", "width=1500"), "optimizer.lr=0.001"),
+        *("train.epochs=1", "train.batch_size=1000", "dataset.val=0.01", "dataset.test=0"),
+    )
+    assert max(shape[0] for shape, *_ in sys.modules["mine"].Watched.seen) < 1500
+    rows = run.splits["train"]
+    loss = np.mean((run.predict(x[rows]).prediction - y[rows]) ** 2)
+    assert run.metrics["train_loss"] == pytest.approx(loss, rel=1e-5)
+    assert 1e-4 < abs(run.history["train_loss"][-1] / loss - 1) < 0.2
+    assert run.history["val_loss"][-1] == pytest.approx(run.metrics["val_loss"])
+
+
+def test_only_modules_that_gain_from_it_stack():
+    def stack_size(width):
+        config = parse(
+            tree(model={"_target_": "mine.Watched", "width": width}, train={"dtype": "float32"})
+        )
+        setup = new_setups().get(config)
+        return cost.stack_size(setup.problem, setup.recipe(config))
+
+    assert stack_size(10) > 80 > stack_size(3000) > stack_size(60_000) == 1
 
 
 @pytest.mark.parametrize(

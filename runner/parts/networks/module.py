@@ -39,8 +39,9 @@ class ModuleNetwork(Network):
             self.module = self.new_module().eval()
             self._lay_out(Layout.of(self.module))
             limits.PARAMETERS.check(self.size, "Use a smaller model.")
-            effort = probes.effort(lambda: self.call(self.module, sample))
-        self.calls = effort.calls
+            with torch.no_grad(), probes.Effort(sample) as effort:
+                self.call(self.module, sample)
+        self.calls, self.reads_ids = effort.calls, effort.reads_ids
         self.width = max(outputs, effort.values // len(sample))
         self.products = effort.products // len(sample)
         if not self.trainable:

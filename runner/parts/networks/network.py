@@ -35,6 +35,7 @@ class Network(ABC):
     sample: Tensor  # a few rows of inputs
     dtype: torch.dtype  # of theta
     linear = False
+    reads_ids = False  # whether it makes whole numbers of its inputs
     code: str | None = None  # the name of the user's module
 
     @abstractmethod

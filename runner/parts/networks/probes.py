@@ -10,15 +10,19 @@ from torch.overrides import TorchFunctionMode
 
 _DRAWS = 12  # of parameters, enough that a free output takes both signs
 _LARGE, _HUGE = 30.0, 3000.0  # sizes of parameters; a squashing function is saturated at either
+_CASTS = (Tensor.long, Tensor.int, Tensor.to, Tensor.type)
 _READING = (Tensor.item, Tensor.tolist, Tensor.__bool__, Tensor.__float__, Tensor.__index__)
 
 
 class Effort(TorchFunctionMode):
     """Counts the work of the torch calls that are made within it."""
 
-    calls = 0
-    values = 0  # that the calls return
-    products = 0  # of a weight and an input
+    def __init__(self, inputs: Tensor) -> None:
+        self.inputs = inputs
+        self.calls = 0
+        self.values = 0  # that the calls return
+        self.products = 0  # of a weight and an input
+        self.reads_ids = False  # whether one casts some of the inputs to whole numbers
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, arguments: Any = (), options: Any = None
@@ -28,17 +32,16 @@ class Effort(TorchFunctionMode):
         if isinstance(output, Tensor):
             self.calls += 1
             self.values += output.numel()
+            if function in _CASTS and output.dtype in (torch.int32, torch.int64):
+                cast = arguments[0]
+                self.reads_ids |= cast.is_floating_point() and bool(
+                    torch.isin(cast, self.inputs).all()
+                )
             given = [item for a in arguments for item in (a if isinstance(a, list) else [a])]
             for weight in given:
                 if isinstance(weight, nn.Parameter) and weight.dim() > 1:
                     self.products += output.numel() * weight[0].numel()
         return returned
-
-
-def effort(call: Callable[[], object]) -> Effort:
-    with torch.no_grad(), Effort() as counted:
-        call()
-    return counted
 
 
 class Conduct(TorchFunctionMode):
