@@ -16,6 +16,7 @@ BENCHMARKS = {
     "auto": "auto_rate",
     "quality": "real_tables",
     "table_speed": "table_timing",
+    "advice": "following_advice",
     "kills": "kills",
 }
 

@@ -1,73 +1,208 @@
-"""The overrides to try next."""
+"""The overrides to try next. They aim at the validation score, and never look at the test rows.
+
+Advice comes to an end because it only moves one way. It adds epochs while they pay, up to a limit,
+and each of its other changes is made at most once for a given number of epochs.
+"""
 
 import math
 
 import numpy as np
 
 from runner import limits
-from runner.analysis.diagnosis import Evidence
+from runner.analysis import curves
+from runner.analysis.diagnosis import COMPLETE, Name
+from runner.analysis.evidence import Evidence
 from runner.analysis.landscape import Spectrum
 from runner.training.state import Stop
 
-_LEAST_STEPS = 1000
+_LEAST_STEPS = 1000  # enough for a well-scaled problem at a good rate
 _MANY_STEPS = 20_000  # past which a better rate is tried before more epochs
+_MOST_STEPS = 1_000_000  # take minutes; whoever wants more will not need to be told
+_GROWTH = 4  # in epochs, so that all the earlier tries cost a third of the last
+
+_MEMORISED = 4  # validation over training error, as when there are half as many weights as rows
+_LEAST_SHORTFALL = 0.25  # of a constant guess's error besides; few validation rows vary that much
+
+_VALIDATION_SHARE = 0.2  # of the rows that are not test rows, as in five-fold cross-validation
+_ROWS_TO_SPARE = 50  # of which that share is ten; fewer would stop a run at random
+
+_LEAST_PATIENCE = 10  # epochs; a validation score often rises for a few before it falls again
+_PATIENCE_SHARE = 0.1  # of the epochs, where the rate is new and its pauses are unknown
+
+# For a squared loss, whose curvature says how quickly each rate closes the gap.
+_ROUND = 10  # the condition number below which the loss is about as steep in every direction
+_ROUND_RATE, _NARROW_RATE = 0.5, 0.75  # of the stable limit; half is exact for a round loss
+_SHRINKINGS = 10  # by the factor e, which leave an error of 5e-5
+_FASTEST, _SLOWEST = 0.1, 1 - 1e-12  # bounds on an epoch's shrinking, to keep its logarithm finite
+_AS_GOOD = 1.5  # times the epochs of the better rate, within which the user's own rate stays
 _MOST_GROWTH = 100  # in epochs, from one piece of advice
+_FEW_EPOCHS = 100  # a shorter run may grow as much as one of this length
 
 
-def advise(diagnosis: str, e: Evidence) -> list[str]:
+def advise(diagnosis: Name, e: Evidence) -> list[str]:
     if diagnosis == "overfitting":
-        return [f"train.patience={_patience(e)}"]
-    if diagnosis in ("converged", "separated") or (e.stopped_well and "val_loss" in e.history):
-        stuck = e.solution.theta is None and e.at_end("train_loss") > 0.99 * e.baseline
-        return ["optimizer.lr=auto"] if stuck and e.config.optimizer.lr != "auto" else []
+        return [f"train.patience={_outlasting_pauses(e)}"]
+    learned = e.no_better_than_constant("val", "train") is None
+    if diagnosis in COMPLETE:
+        return _after_complete_training(e, learned)
+    if e.validated and not (e.optimum_is_better and _optimum_is_of_use(e)):
+        return _towards_best_validation(diagnosis, e, learned)
+    return _towards_least_loss(diagnosis, e)
 
-    config, train = e.config, e.config.train
-    overrides, spectrum = e.rescaling or ([], e.spectra.trained if e.spectra else None)
-    rate: float | str
-    steps = train.epochs * e.steps_per_epoch
-    if e.max_stable_lr and e.loss.quadratic and spectrum:
-        rate, epochs = _from_curvature(e, spectrum)
-    elif diagnosis == "diverged" or (steps >= _MANY_STEPS and config.optimizer.lr != "auto"):
-        rate, epochs = "auto", train.epochs
+
+def _after_complete_training(e: Evidence, learned: bool) -> list[str]:
+    """More of the same would not help."""
+    if e.solution.separable or (e.solution.theta is not None and e.gap_is_closed):
+        return _penalty(e) if e.validated and (_has_memorised(e) or not learned) else []
+    if learned:
+        return []
+    overrides = [*_rescaling(e), *_rate(e, "auto")]
+    return [*overrides, *_early_stopping(e, e.config.train.epochs)] if overrides else []
+
+
+def _has_memorised(e: Evidence) -> bool:
+    val, train = e.curve("val")[e.row], e.curve("train")[e.row]
+    return bool(val > _MEMORISED * abs(train) + _LEAST_SHORTFALL)
+
+
+def _penalty(e: Evidence) -> list[str]:
+    """It moves a linear model's optimum, which no rate can."""
+    unpenalised = e.optimizer.penalty == 0 and not e.config.optimizer.wants_penalty
+    takes_penalty = e.optimizer.with_penalty(1).penalty == 1
+    if unpenalised and takes_penalty:
+        return ["optimizer.weight_decay=auto", *_rate(e, "auto")]
+    return []
+
+
+def _optimum_is_of_use(e: Evidence) -> bool:
+    return e.optimum_score is not None and not e.error("val", e.rank_by, e.optimum_score) >= 1
+
+
+def _towards_best_validation(diagnosis: Name, e: Evidence, learned: bool) -> list[str]:
+    """Where training on may overfit, early stopping goes with any change."""
+    healthy = learned and diagnosis == "still_improving" and not curves.crawls(e.objective)
+    at_optimum = learned and e.solution.theta is not None and not e.validation_gains
+    epochs = _more_epochs(diagnosis, e) if e.validation_gains else e.config.train.epochs
+    if healthy or (at_optimum and not curves.crawls(e.objective)):
+        # The same steps and then more, with the best weights kept, cannot end worse.
+        overrides = _epochs(e, epochs)
+        if overrides and e.config.scheduler.is_constant:
+            overrides = [*_rate(e, float(f"{e.at_end('lr'):.3g}")), *overrides]
     else:
-        rate, epochs = "auto", max(4 * train.epochs, math.ceil(_LEAST_STEPS / e.steps_per_epoch))
-    epochs = max(train.epochs, min(epochs, limits.EPOCHS.most))
-    if rate != config.optimizer.lr:
-        overrides = [*overrides, f"optimizer.lr={rate}"]
-    if epochs > train.epochs:
-        overrides = [*overrides, f"train.epochs={epochs}"]
+        if e.config.optimizer.lr != "auto" or diagnosis == "untrained":
+            epochs = _more_epochs(diagnosis, e)
+        overrides = [*_rescaling(e), *_rate(e, "auto"), *_epochs(e, epochs)]
+    if overrides and e.config.scheduler.varies:
+        overrides += e.config.scheduler.falling_over(epochs)
+    return [*overrides, *_early_stopping(e, epochs)] if overrides else []
 
-    # Noisy gradients, and steps that do not shrink with the gradient, need a falling rate.
-    restless = e.steps_per_epoch > 1 or e.loss.straight_slopes or not e.optimizer.settles
-    if config.scheduler.varies or restless or (diagnosis == "oscillating" and rate == "auto"):
-        overrides = [*overrides, *config.scheduler.falling_over(epochs)]
-    if e.stop == Stop.PATIENCE and "val_loss" not in e.history:
-        overrides = [*overrides, "train.patience=null"]
-    return overrides
+
+def _towards_least_loss(diagnosis: Name, e: Evidence) -> list[str]:
+    config = e.config
+    rate: float | str = "auto"
+    if e.max_stable_lr and e.loss.quadratic and e.spectra:
+        rate, epochs = _from_curvature(
+            e, e.rescaling.spectrum if e.rescaling else e.spectra.trained
+        )
+    elif config.optimizer.lr != "auto" or diagnosis == "untrained" or _more_would_pay(e):
+        epochs = _more_epochs(diagnosis, e)
+    else:
+        epochs = config.train.epochs
+    overrides = [*_rescaling(e), *_rate(e, rate), *_epochs(e, epochs)]
+
+    needs_falling_rate = e.restless or (diagnosis == "oscillating" and rate == "auto")
+    if overrides if config.scheduler.varies else needs_falling_rate:
+        overrides += config.scheduler.falling_over(epochs)
+    if e.validated:
+        return overrides
+    if overrides and not config.model.linear and e.rows["train"] >= _ROWS_TO_SPARE:
+        return [*overrides, *_holding_out(e, epochs)]
+    return [*overrides, "train.patience=null"] if e.stop == Stop.PATIENCE else overrides
+
+
+def _holding_out(e: Evidence, epochs: int) -> list[str]:
+    """A network that is trained ever longer will overfit, and only validation rows can tell."""
+    share = _VALIDATION_SHARE * (1 - (e.config.dataset.test or 0))
+    patience = _rounded_up(max(_LEAST_PATIENCE, _PATIENCE_SHARE * epochs))
+    stopping = [] if e.config.train.patience else [f"train.patience={patience}"]
+    return [f"dataset.val={share:.1g}", *stopping]
+
+
+def _more_would_pay(e: Evidence) -> bool:
+    return e.solution.theta is not None or curves.is_gaining(e.objective, e.row)
+
+
+def _more_epochs(diagnosis: Name, e: Evidence) -> int:
+    planned, rate_is_new = e.config.train.epochs, e.config.optimizer.lr != "auto"
+    least = math.ceil(_LEAST_STEPS / e.steps_per_epoch)
+    if e.stop == Stop.STALLED:  # a falling rate comes with this, and must not take for ever to fall
+        return _rounded_up(max(_GROWTH * e.history["epoch"][-1], least))
+    if diagnosis == "diverged" or (diagnosis == "untrained" and planned and not rate_is_new):
+        return planned
+    if e.stop != Stop.NOT_YET or (rate_is_new and planned * e.steps_per_epoch >= _MANY_STEPS):
+        return planned
+    return _within_limits(e, max(_GROWTH * planned, least))
 
 
 def _from_curvature(e: Evidence, spectrum: Spectrum) -> tuple[float, int]:
     """A rate well inside the stable range, and enough epochs at it for the slowest direction."""
-    optimizer = e.optimizer
-    limit = optimizer.stable_rate(e.loss.gain * spectrum.most)
+    limit = e.optimizer.stable_rate(e.loss.gain * spectrum.most)
     assert limit is not None
-    rate = float(f"{limit * (0.5 if spectrum.condition < 10 else 0.75):.2g}")
-    shrink = max(
-        optimizer.contraction(rate * (e.loss.gain * value + (optimizer.penalty or 0))) or 0
-        for value in (spectrum.least, spectrum.most)
-    )
-    needed = 10 / -math.log(min(max(shrink, 0.1), 1 - 1e-12))  # errors shrink by e ** 10
-    most = _MOST_GROWTH * max(e.config.train.epochs, 100)
-    return rate, _rounded_up(min(needed, most))
+    share = _ROUND_RATE if spectrum.condition < _ROUND else _NARROW_RATE
+    rate, own = float(f"{share * limit:.2g}"), e.config.optimizer.lr
+    needed = _epochs_needed(e, spectrum, rate)
+    if own != "auto" and _epochs_needed(e, spectrum, own) <= _AS_GOOD * needed:
+        rate, needed = own, _epochs_needed(e, spectrum, own)
+    most = _MOST_GROWTH * max(e.config.train.epochs, _FEW_EPOCHS)
+    if rate == own and not e.rescaling:  # these epochs have just proved too few
+        needed = max(needed, 2 * e.config.train.epochs) if _more_would_pay(e) else 1
+    return rate, _within_limits(e, _rounded_up(min(needed, most)))
 
 
-def _patience(e: Evidence) -> int:
-    """Long enough to outlast every pause on the way to the lowest validation loss."""
-    losses, epochs = e.history["val_loss"], e.history["epoch"]
-    records = epochs[np.append(True, losses[1:] < np.fmin.accumulate(losses)[:-1])]
-    return _rounded_up(max(np.diff(records, prepend=0).max(), 10))
+def _epochs_needed(e: Evidence, spectrum: Spectrum, rate: float) -> float:
+    extremes = spectrum.least, spectrum.most
+    curvatures = [e.loss.gain * value + (e.optimizer.penalty or 0) for value in extremes]
+    shrinking = max(e.optimizer.contraction(rate * curvature) or 0 for curvature in curvatures)
+    return _SHRINKINGS / -math.log(min(max(shrinking, _FASTEST), _SLOWEST))
+
+
+def _within_limits(e: Evidence, epochs: int) -> int:
+    """Never fewer than the run had."""
+    train = e.config.train
+    most = _MOST_STEPS // e.steps_per_epoch
+    if train.log_every:
+        most = min(most, train.log_every * limits.HISTORY_ROWS.most)
+    return max(train.epochs, min(epochs, most))
+
+
+def _rescaling(e: Evidence) -> list[str]:
+    return e.rescaling.overrides if e.rescaling else []
+
+
+def _rate(e: Evidence, rate: float | str) -> list[str]:
+    return [] if rate == e.config.optimizer.lr else [f"optimizer.lr={rate}"]
+
+
+def _epochs(e: Evidence, epochs: int) -> list[str]:
+    return [] if epochs == e.config.train.epochs else [f"train.epochs={epochs}"]
+
+
+def _early_stopping(e: Evidence, epochs: int) -> list[str]:
+    if not e.validated or e.config.train.patience:
+        return []
+    patience = max(_outlasting_pauses(e), _PATIENCE_SHARE * epochs)
+    return [f"train.patience={_rounded_up(patience)}"]
+
+
+def _outlasting_pauses(e: Evidence) -> int:
+    """A patience that outlasts every pause on the way to the best validation score."""
+    errors, epochs = e.curve("val")[1:], e.history["epoch"][1:]
+    best_before = np.fmin.accumulate(np.append(np.inf, errors))[:-1]
+    pauses = np.diff(epochs[errors < best_before], prepend=0)
+    return _rounded_up(pauses.max(initial=_LEAST_PATIENCE))
 
 
 def _rounded_up(count: float) -> int:
+    """To one significant digit."""
     unit = 10 ** math.floor(math.log10(count))
     return int(math.ceil(count / unit) * unit)

@@ -1,179 +1,201 @@
-"""Says how a run went, from its history and from what is known of its optimum."""
+"""Says how a run went: first whether its model is of any use, then how its training ended."""
 
-from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from runner.analysis.landscape import Spectra, Spectrum
-from runner.analysis.optimum import Solution
-from runner.config.schema import Config
-from runner.parts.loss import Loss
-from runner.parts.optimizers import Optimizer
-from runner.tables.table import Array
+from runner.analysis import curves
+from runner.analysis.evidence import Evidence
 from runner.training.state import Stop
 
+Name = Literal[
+    "diverged",
+    "overfitting",
+    "converged",
+    "separated",
+    "untrained",
+    "stopped_early",
+    "no_better_than_constant",
+    "badly_scaled",
+    "oscillating",
+    "still_improving",
+]
 
-@dataclass(frozen=True)
-class Evidence:
-    config: Config
-    optimizer: Optimizer  # with `momentum=auto` decided
-    loss: Loss
-    history: dict[str, Array]
-    row: int  # of the saved weights
-    stop: Stop
-    steps_per_epoch: int
-    baseline: float  # a constant predictor's training loss
-    floor: float  # the least penalised loss, or NaN
-    solution: Solution
-    spectra: Spectra | None
-    near_optimum: bool  # in the weights, where the optimum is unique
-    max_stable_lr: float | None
-    scores: dict[str, float | None]  # of the saved weights, by names such as val_auc
-    constant_scores: dict[str, float]
+# Training has done all that it was going to.
+COMPLETE: tuple[Name, ...] = ("converged", "separated", "stopped_early", "no_better_than_constant")
 
-    def at_end(self, column: str) -> float:
-        return float(self.history[column][self.row]) if column in self.history else np.nan
-
-    @property
-    def tolerance(self) -> float:
-        return max(1e-3 * abs(self.floor), 1e-5 * abs(self.baseline))
-
-    @property
-    def stopped_well(self) -> bool:
-        """Whether early stopping ended a healthy descent, and not one that had gone wrong."""
-        losses = self.history["train_loss"]
-        return self.stop == Stop.PATIENCE and self.row > 0 and losses[-1] <= 2 * losses[self.row]
-
-    @property
-    def rescaling(self) -> tuple[list[str], Spectrum] | None:
-        """The overrides that would cure badly scaled inputs, and their spectrum afterwards."""
-        if self.spectra is None or self.spectra.trained.condition < 200:
-            return None
-        config, spectra = self.config, self.spectra
-        overrides = [] if config.dataset.standardize else ["dataset.standardize=true"]
-        after = spectra.standardized
-        whitens = config.model.linear and self.optimizer.penalty == 0
-        if whitens and (config.dataset.whiten or after.condition >= 200):
-            overrides += [] if config.dataset.whiten else ["dataset.whiten=true"]
-            after = spectra.whitened
-        helps = overrides and 10 * after.condition < spectra.trained.condition
-        return (overrides, after) if helps else None
+_OVERFIT = 1.5  # the validation error over the training error; less may be the luck of the split
+_ROUNDED_ZERO = 1e-20  # of a constant guess's loss: the square of float64's rounding, with room
+_ROWS = {"val": "validation", "test": "test", "train": "training"}
 
 
-def diagnose(e: Evidence) -> tuple[str, list[str]]:
-    """The first diagnosis that applies, and a few sentences that explain it."""
-    name, sentence = _first_that_applies(e)
-    lines = [sentence]
-    if e.solution.separable and name != "separated":
-        lines.append("The classes are separable, at least in part, so no finite optimum exists.")
-    elif e.solution.theta is not None and name != "diverged":
-        penalty = ", penalty included" if e.optimizer.penalty else ""
-        lines.append(f"The gap to the optimum of {e.floor:.6g} is {e.at_end('gap'):.3g}{penalty}.")
-    elif e.solution.reason:
-        lines.append(e.solution.reason)
-    if e.max_stable_lr and e.loss.quadratic:
-        lines.append(f"Rates above {e.max_stable_lr:.3g} diverge.")
-    elif e.max_stable_lr:
-        lines.append(f"A safe bound on the rate is {e.max_stable_lr:.3g}; more may also work.")
-    return name, lines
+class Diagnosis(NamedTuple):
+    name: Name
+    explanation: list[str]
+    beats_constant: bool | None  # if not, the explanation opens with that
 
 
-def _first_that_applies(e: Evidence) -> tuple[str, str]:
-    epochs = e.history["epoch"]
-    if e.stop == Stop.DIVERGED:
-        return "diverged", f"The loss blew up by epoch {epochs[-1]:,.0f}: the steps are too large."
-    if _overfits(e):
-        best = np.nanargmin(e.history["val_loss"])
-        return "overfitting", (
-            f"The validation loss was lowest at epoch {epochs[best]:,.0f} "
-            f"({e.history['val_loss'][best]:.4g}) and has risen to {e.at_end('val_loss'):.4g}."
-        )
-    if found := _arrived(e):
-        return found
-    if e.stopped_well and "val_loss" in e.history:
-        return "still_improving", "Early stopping kept the best weights, short of the optimum."
-    if e.rescaling and e.spectra:
-        return "badly_scaled", (
-            f"The inputs' condition number is {e.spectra.trained.condition:.2g}: "
-            "a rate that is safe in one direction crawls in another."
-        )
-    if _oscillates(e):
-        return (
-            "oscillating",
-            "The loss bounces instead of falling: the steps are too large to settle.",
-        )
-    if e.at_end("train_loss") >= e.history["train_loss"][0]:
-        return "still_improving", "The loss has not fallen yet."
-    recent = e.history["train_loss"][-max(2, len(epochs) // 10) :]
-    if np.ptp(recent) <= 1e-7 * abs(recent[0]):
-        return "still_improving", "The loss has stalled, although there is more to gain."
-    return "still_improving", "The loss was still falling when training ended."
+class _Finding(NamedTuple):
+    name: Name
+    sentence: str
 
 
-def _overfits(e: Evidence) -> bool:
-    if "val_loss" not in e.history:
-        return False
-    # As fractions of their starts, which makes sums over splits of different sizes comparable.
-    val, train = (e.history[name] / e.history[name][0] for name in ("val_loss", "train_loss"))
-    if not np.isfinite(val[0] + train[0]):
-        return False
-    best, row = np.nanargmin(val), e.row
-    lately = min(val[row], np.median(val[row - (row - best) // 10 : row + 1]))
-    risen = lately > 1.2 * val[best] + 0.02 * e.baseline / e.history["train_loss"][0]
-    return bool(risen and train[row] < train[best] and lately > 1.5 * train[row])
+def diagnose(e: Evidence) -> Diagnosis:
+    name, sentence = _how_training_ended(e)
+    lines = [sentence, *_about_the_optimum(e, name), *_about_the_rate(e)]
+    if name == "diverged":
+        return Diagnosis(name, lines, None)
+
+    split = e.no_better_than_constant("val", "test", "train")
+    if split is None:
+        return Diagnosis(name, lines, True)
+    score = f"{split}_{e.rank_by}"
+    opening = (
+        f"No better than a constant guess on the {_ROWS[split]} rows: "
+        f"{score} is {e.scores[score]:.4g}, and the guess has {e.constant_scores[score]:.4g}."
+    )
+    if name in COMPLETE:  # which would read as success
+        name = "no_better_than_constant"
+    return Diagnosis(name, [opening, *lines], False)
 
 
-def _arrived(e: Evidence) -> tuple[str, str] | None:
-    if e.solution.separable:
-        endless = "so no finite optimum exists: the weights would grow without end."
-        if e.at_end("train_accuracy") == 1:
-            return (
-                "separated",
-                f"Every training row is on the right side. The classes are separable, {endless}",
-            )
-        if e.floor > 0 and (e.stop == Stop.SEPARATED or e.at_end("gap") < e.tolerance):
-            return "separated", f"Some classes or categories separate perfectly, {endless}"
-    elif e.solution.theta is not None:
-        if e.at_end("gap") <= e.tolerance and e.near_optimum:
-            return "converged", "Training reached the optimum."
-    elif e.stopped_well:
-        watched = "validation loss" if "val_loss" in e.history else "loss"
-        kept = e.at_end("epoch")
-        return (
-            "converged",
-            f"The {watched} has levelled off; the weights are those of epoch {kept:,.0f}.",
-        )
-    elif e.stop == Stop.TOLERANCE or _is_level(e):
-        return "converged", "The loss has levelled off. Whether a lower one exists is unknown."
-    return None
+def _how_training_ended(e: Evidence) -> _Finding:
+    """The first that applies."""
+    checks = _diverged, _overfitting, _at_optimum, _untrained, _kept_the_best, _level, _hindered
+    for check in checks:
+        if finding := check(e):
+            return finding
+    return _Finding("still_improving", _progress(e))
 
 
-def _is_level(e: Evidence) -> bool:
-    losses = e.history["train_loss"]
-    tenth = max(2, len(losses) // 10)
-    if len(losses) < 3 * tenth:
-        return False
-    last, before = losses[-tenth:], losses[-2 * tenth : -tenth]
-    small = max(1e-3 * abs(last.mean()), 1e-5 * abs(e.baseline))
-    change = abs(before.mean() - last.mean())
-    # A tiny rate is flat too, but falls as fast at the end as it did all along.
-    return bool(
-        change <= small and last.std() <= 10 * small and 50 * change < losses[0] - last.mean()
+def _diverged(e: Evidence) -> _Finding | None:
+    if e.stop != Stop.DIVERGED:
+        return None
+    epoch = e.history["epoch"][-1]
+    return _Finding("diverged", f"The loss blew up by epoch {epoch:,.0f}: the steps are too large.")
+
+
+def _overfitting(e: Evidence) -> _Finding | None:
+    if not e.validated or e.row == 0:
+        return None
+    val, train, row = e.curve("val"), e.curve("train"), e.row
+    best = 1 + int(np.argmin(val[1 : row + 1]))  # untrained weights are no result
+    low = max(val[best], train[best])  # a validation error below the training error is luck
+    still_fitting = e.objective[row] < e.objective[best]
+    far_apart = val[row] > _OVERFIT * train[row]
+    has_risen = curves.has_risen(val[best : row + 1], low, e.rows["val"])
+    if not (has_risen and still_fitting and far_apart):
+        return None
+    scores = e.history[f"val_{e.rank_by}"]
+    return _Finding(
+        "overfitting",
+        f"The validation {e.rank_by} was best at epoch {e.history['epoch'][best]:,.0f} "
+        f"({scores[best]:.4g}) and has worsened to {scores[row]:.4g}.",
     )
 
 
-def _oscillates(e: Evidence) -> bool:
-    losses = e.history["gap" if "gap" in e.history else "train_loss"]
-    tail = losses[-max(6, len(losses) // 5) :]
-    if len(tail) < 4 or losses[-1] > 2 * losses[0]:
-        return bool(losses[-1] > losses[0])
-    if e.stop == Stop.PATIENCE and not e.stopped_well:
-        return bool(losses[-1] > losses[e.row])
-    steps, half = np.diff(tail), len(tail) // 2
-    rounding = 1e-6 * abs(e.at_end("train_loss"))
-    fall = tail[:half].mean() - tail[-half:].mean()
-    if np.mean(steps > rounding) >= 0.2 and fall < 2 * np.abs(steps).mean() + tail[-half:].std():
-        return True
-    # A cycle of two steps looks flat when every second epoch is logged.
-    moved = abs(losses[0] - losses[-1]) > 1000 * rounding
-    return bool(e.loss.straight_slopes and moved and abs(fall) <= rounding)
+def _at_optimum(e: Evidence) -> _Finding | None:
+    if e.solution.theta is not None and e.gap_is_closed and e.near_optimum:
+        return _Finding("converged", "Training reached the optimum.")
+    if not e.solution.separable or e.row < len(e.objective) - 1:
+        return None
+    endless = "so no finite optimum exists: the weights would grow without end."
+    if e.at_end("train_accuracy") == 1:
+        all_right = "Every training row is on the right side."
+        return _Finding("separated", f"{all_right} The classes are separable, {endless}")
+    if e.floor > 0 and (e.stop == Stop.SEPARATED or e.gap_is_closed):
+        return _Finding("separated", f"Some classes or categories separate perfectly, {endless}")
+    return None
+
+
+def _untrained(e: Evidence) -> _Finding | None:
+    if not e.is_untrained:
+        return None
+    return _Finding("untrained", "No step changed the loss, so this is the model as it started.")
+
+
+def _kept_the_best(e: Evidence) -> _Finding | None:
+    """Early stopping went back to better weights, and not because training had gone wrong."""
+    if e.row == len(e.objective) - 1 or e.went_wrong:
+        return None
+    epoch = f"epoch {e.at_end('epoch'):,.0f}"
+    if e.validated and (e.stop != Stop.NOT_YET or not e.validation_gains):
+        return _Finding(
+            "stopped_early",
+            f"It stopped at the best validation {e.rank_by}: the weights are those of {epoch}, "
+            "and no later epoch did better.",
+        )
+    if e.stop == Stop.PATIENCE and not _has_target(e):
+        return _Finding(
+            "converged", f"The {e.rank_by} has levelled off; the weights are those of {epoch}."
+        )
+    return None
+
+
+def _level(e: Evidence) -> _Finding | None:
+    if _has_target(e) or e.went_wrong:
+        return None
+    if e.stop == Stop.TOLERANCE or curves.is_level(e.objective):
+        sentence = "The loss has levelled off. Whether a lower one exists is unknown."
+        return _Finding("converged", sentence)
+    return None
+
+
+def _has_target(e: Evidence) -> bool:
+    """Whether the least loss is known, so that levelling off above it is no success."""
+    return e.solution.theta is not None or e.solution.separable
+
+
+def _hindered(e: Evidence) -> _Finding | None:
+    if e.rescaling and e.spectra:
+        return _Finding(
+            "badly_scaled",
+            f"The inputs' condition number is {e.spectra.trained.condition:.2g}: "
+            "a rate that is safe in one direction crawls in another.",
+        )
+    if e.went_wrong or _bounces(e):
+        sentence = "The loss bounces instead of falling: the steps are too large to settle."
+        return _Finding("oscillating", sentence)
+    return None
+
+
+def _bounces(e: Evidence) -> bool:
+    if e.max_stable_lr and e.loss.quadratic and e.at_end("lr") < e.max_stable_lr:
+        return False  # every error is known to shrink, however much momentum makes it ripple
+    floor = e.error("train", "loss", e.floor) if "gap" in e.history else 0.0
+    return curves.bounces(e.objective, floor, may_cycle=not e.loss.smooth)
+
+
+def _progress(e: Evidence) -> str:
+    curve = e.objective
+    if curve[e.row] >= curve[0]:
+        return "The loss has not fallen yet."
+    if e.stop == Stop.STALLED or curves.is_frozen(curve):
+        return "The loss has stalled, although there is more to gain."
+    if e.validated and not e.validation_gains and not curves.crawls(curve):
+        return f"The training loss was still falling, but the validation {e.rank_by} gains little."
+    return "The loss was still falling when training ended."
+
+
+def _about_the_optimum(e: Evidence, name: Name) -> list[str]:
+    if name == "stopped_early":  # on purpose, so the optimum of the training loss is no aim
+        return []
+    if e.solution.separable and name != "separated":
+        return ["The classes are separable, at least in part, so no finite optimum exists."]
+    if e.solution.theta is None or name == "diverged":
+        return [e.solution.reason] if e.solution.reason else []
+    penalty = ", penalty included" if e.optimizer.penalty else ""
+    exact_fit = abs(e.floor) < _ROUNDED_ZERO * abs(e.constant_scores["train_loss"])
+    optimum = 0 if exact_fit else e.floor
+    lines = [f"The gap to the optimum of {optimum:.6g} is {e.at_end('gap'):.3g}{penalty}."]
+    if name != "converged" and not e.optimum_is_better:
+        lines.append("The optimum does no better than these weights on the validation rows.")
+    return lines
+
+
+def _about_the_rate(e: Evidence) -> list[str]:
+    if not e.max_stable_lr:
+        return []
+    if e.loss.quadratic:
+        return [f"Rates above {e.max_stable_lr:.3g} diverge."]
+    return [f"A safe bound on the rate is {e.max_stable_lr:.3g}; more may also work."]

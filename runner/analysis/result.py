@@ -40,6 +40,7 @@ class Result:
     optimum: dict[str, Any] | None = None
     max_stable_lr: float | None = None
     diagnosis: str | None = None
+    beats_constant: bool | None = None  # if not, the explanation opens with that
     explanation: list[str] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

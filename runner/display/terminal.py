@@ -77,7 +77,7 @@ def diagnosis(result: Result, run: PlannedRun, plan: Plan) -> list[str]:
     title = (result.diagnosis or result.status).replace("_", " ").capitalize()
     cut = "Other settings were ahead." if result.status == "pruned" else "It has not finished."
     first, *rest = result.explanation or [cut]
-    lines = [f"{title}. {first}", *rest]
+    lines = [first if result.beats_constant is False else f"{title}. {first}", *rest]
     if result.advice:
         alone = [text for text in run.overrides if not key_of(text).startswith("sweep.")]
         lines += _suggestion(plan, [], [*plan.flags, *amended(alone, result.advice)])

@@ -10,14 +10,13 @@ from torch import Tensor
 
 from runner import usercode
 from runner.analysis import scores
-from runner.analysis.advice import advise
-from runner.analysis.diagnosis import Evidence, diagnose
 from runner.analysis.optimum import Solution
 from runner.analysis.result import METRIC_PREFIXES, Result
 from runner.analysis.scores import Scores
 from runner.config.schema import Config
 from runner.data.scaling import Scaling
 from runner.execution.ending import Ending
+from runner.execution.judging import evidence_on, judgement
 from runner.execution.setup import Setup
 from runner.parts.metrics import Scale
 from runner.store.history import NUMBER_FORMATS
@@ -25,8 +24,6 @@ from runner.store.model import StoredModel
 from runner.tables.table import Array
 from runner.training import cost
 from runner.training.problem import Problem
-
-_NEAR = 0.01  # of the largest contribution to the outputs, that a weight's error may move them by
 
 
 def final_scores(problem: Problem, endings: dict[int, Ending]) -> dict[int, Scores]:
@@ -51,8 +48,7 @@ def result(setup: Setup, config: Config, ending: Ending, scored: Scores | None) 
         for name, value in scored.values.items():
             if name not in metrics or name.startswith(sampled):
                 metrics[name] = value
-    evidence = _evidence(setup, config, ending, metrics)
-    diagnosis, explanation = (None, []) if ending.unfinished else diagnose(evidence)
+    evidence = evidence_on(setup, config, ending, metrics)
     judged_on = "val" if "val" in data.y else "train"
     return Result(
         status=ending.status,
@@ -75,12 +71,10 @@ def result(setup: Setup, config: Config, ending: Ending, scored: Scores | None) 
         rank_by=problem.rank_by,
         scales=_scales(setup),
         max_stable_lr=evidence.max_stable_lr,
-        diagnosis=diagnosis,
-        explanation=explanation,
-        advice=advise(diagnosis, evidence) if diagnosis else [],
         notes=setup.notes,
         alone_because=cost.alone_because(problem, ending.recipe),
         **_parameters(setup, ending, evidence.solution),
+        **({} if ending.unfinished else judgement(evidence)),
     )
 
 
@@ -126,40 +120,6 @@ def _scales(setup: Setup) -> dict[str, Scale]:
     scales = {metric.name: metric.scale(problem.classes) for metric in problem.metrics}
     loss = Scale("loss", higher_is_better=False, unit=repr(setup.data.loss))
     return {"loss": loss, **{name: scale for name, scale in scales.items() if scale}}
-
-
-def _evidence(
-    setup: Setup, config: Config, ending: Ending, metrics: dict[str, float | None]
-) -> Evidence:
-    problem, recipe = ending.problem, ending.recipe
-    solution = setup.landscape.solution(recipe.optimizer.penalty)
-    return Evidence(
-        config=config,
-        optimizer=recipe.optimizer,
-        loss=problem.loss,
-        history=ending.history,
-        row=ending.row,
-        stop=ending.stop,
-        steps_per_epoch=recipe.steps_per_epoch(problem),
-        baseline=problem.baseline,
-        floor=float(ending.state.floor),
-        solution=solution,
-        spectra=setup.landscape.spectra,
-        near_optimum=_is_near(setup, ending, solution),
-        max_stable_lr=setup.bound(recipe).rate if recipe.schedule.is_constant else None,
-        scores=metrics,
-        constant_scores=setup.constant_scores,
-    )
-
-
-def _is_near(setup: Setup, ending: Ending, solution: Solution) -> bool:
-    if solution.theta is None or not solution.unique:
-        return True
-    own = setup.own_weights(ending.theta)
-    best = setup.problem.scaling.own_weights(solution.theta)
-    spread = 1 if setup.problem.loss.power is None else setup.data.y["train"].std()
-    largest = max((abs(best) * setup.input_sizes).max(), spread)
-    return bool((abs(own - best) * setup.input_sizes).max() <= _NEAR * largest)
 
 
 def _parameters(setup: Setup, ending: Ending, solution: Solution) -> dict[str, Any]:

@@ -37,6 +37,7 @@ _CLOSE_ENOUGH = 1e-4  # of the loss, for runs that stall; a tenth of what counts
 
 # Judging by the validation score.
 _NEIGHBOURS = 2  # rates within this factor share their scores, so that luck picks none of them
+_OVERSHOOT = 2  # times its start, past which a training loss shows steps that are too large
 _TIE = 0.01  # of the score, or of what training gained if that is less; far below its noise
 
 
@@ -115,8 +116,9 @@ def _kept_cost_and_fit(trial: Trial, candidate: Candidate) -> tuple[float, float
     costs, losses = ranking_cost(trial.problem, candidate.history), candidate.history["objective"]
     row = int(costs.argmin()) if trial.recipe.train.patience else -1
     # Weights that are thrown about will score well now and then, on few rows.
-    thrown_about = np.median(losses[1:]) > losses[0] if len(losses) > 1 else False
-    if candidate.stop == Stop.DIVERGED or thrown_about or not losses[row] <= losses[0]:
+    sizes = abs(losses - trial.problem.least_losses["train"])
+    is_steady = sizes.max() <= _OVERSHOOT * sizes[0] and losses[row] <= losses[0]
+    if candidate.stop == Stop.DIVERGED or not is_steady:
         return math.inf, math.inf
     return costs[row], losses[row]
 

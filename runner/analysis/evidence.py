@@ -1,0 +1,155 @@
+"""What is known of a run when it ends: the facts from which its diagnosis and advice follow."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from runner.analysis import curves
+from runner.analysis.landscape import Spectra, Spectrum
+from runner.analysis.optimum import Solution
+from runner.config.schema import Config
+from runner.parts.loss import Loss
+from runner.parts.optimizers import Optimizer
+from runner.tables.table import Array
+from runner.training.state import Stop
+
+# The gap at which a run has arrived: this share of the optimum's loss, or of a constant guess's.
+_GAP_OF_OPTIMUM, _GAP_OF_CONSTANT = 1e-3, 1e-5
+_NEAR = 0.01  # of the largest contribution to the outputs, that a weight's error may move them by
+_SAME_SCORE = 1e-5  # of a constant guess's error; float32 blurs smaller differences
+_RELAPSE = 1  # a rise by this many times the kept training loss is no noise of a healthy descent
+_LEAST_RELAPSE = 0.01  # of a constant guess's loss, since near 0 any spike is many times the loss
+_BADLY_SCALED = 200  # a condition number at which plain descent needs about 1,000 steps
+_WORTH_RESCALING = 10  # times lower, that the condition number must become
+
+Values = TypeVar("Values", float, Array)
+
+
+class Rescaling(NamedTuple):
+    overrides: list[str]
+    spectrum: Spectrum  # of the inputs afterwards
+
+
+@dataclass(frozen=True)
+class Evidence:
+    config: Config
+    optimizer: Optimizer  # with `auto` decided
+    loss: Loss
+    rows: dict[str, int]  # by split
+    steps_per_epoch: int
+    restless: bool  # whether steps at a constant rate never shrink to nothing
+
+    history: dict[str, Array]
+    row: int  # of the saved weights
+    stop: Stop
+
+    rank_by: str
+    sign: int  # that makes a lower `rank_by` better
+    scores: dict[str, float | None]  # of the saved weights, by names such as val_auc
+    constant_scores: dict[str, float]  # of a constant guess
+    least_losses: dict[str, float]  # of perfect answers, by split
+
+    solution: Solution
+    floor: float  # the least penalised loss, or NaN
+    optimum_score: float | None  # `rank_by` of the optimum's weights, on the validation rows
+    near_optimum: bool  # in the weights, where the optimum is unique
+    spectra: Spectra | None
+    max_stable_lr: float | None
+
+    @property
+    def validated(self) -> bool:
+        return "val_loss" in self.history
+
+    def at_end(self, column: str) -> float:
+        return float(self.history[column][self.row]) if column in self.history else math.nan
+
+    def error(self, split: str, metric: str, score: Values) -> Values:
+        """The score on a scale where a constant guess has 1 and perfect answers have 0."""
+        constant = self.constant_scores[f"{split}_{metric}"]
+        sign, perfect = 1, self.least_losses[split]
+        if metric != "loss":
+            sign, perfect = self.sign, 0 if self.sign > 0 else 1
+        return 1 + sign * (score - constant) / (abs(constant - perfect) or 1)
+
+    @cached_property
+    def objective(self) -> Array:
+        """The training loss as an `error`, with the penalty where that is known."""
+        losses = self.history["train_loss"]
+        if "gap" in self.history and self.optimizer.penalty:
+            losses = self.history["gap"] + self.floor
+        return self.error("train", "loss", losses)
+
+    def curve(self, split: str) -> Array:
+        """The score that ranks the run, as an `error`. The loss, where that is undefined."""
+        errors = self.error(split, self.rank_by, self.history[f"{split}_{self.rank_by}"])
+        if np.isnan(errors).any():
+            return self.error(split, "loss", self.history[f"{split}_loss"])
+        return errors
+
+    def no_better_than_constant(self, *splits: str) -> str | None:
+        """The first of `splits` on which a constant guess scores as well as the saved weights."""
+        for split in splits:
+            score = self.scores.get(f"{split}_{self.rank_by}")
+            if score is not None and self.error(split, self.rank_by, score) >= 1 - _SAME_SCORE:
+                return split
+        return None
+
+    @property
+    def validation_gains(self) -> bool:
+        return curves.is_gaining(self.curve("val"), self.row)
+
+    @property
+    def optimum_is_better(self) -> bool:
+        """Whether the optimum is known, and beats the saved weights on any validation rows."""
+        if not self.validated or self.optimum_score is None:
+            return self.solution.theta is not None
+        score = self.at_end(f"val_{self.rank_by}")
+        return not self.sign * score < self.sign * self.optimum_score  # also where either is NaN
+
+    @property
+    def gap_is_closed(self) -> bool:
+        least = self.least_losses["train"]
+        of_optimum = _GAP_OF_OPTIMUM * abs(self.floor - least)
+        of_constant = _GAP_OF_CONSTANT * abs(self.constant_scores["train_loss"] - least)
+        return self.at_end("gap") <= max(of_optimum, of_constant)
+
+    @property
+    def is_untrained(self) -> bool:
+        losses = self.history["train_loss"]
+        return bool((losses[: self.row + 1] == losses[0]).all())
+
+    @property
+    def went_wrong(self) -> bool:
+        """Whether the training loss has grown again since the saved weights."""
+        kept, last = self.objective[[self.row, -1]]
+        return bool(last - kept > _RELAPSE * abs(kept) + _LEAST_RELAPSE)
+
+    @cached_property
+    def rescaling(self) -> Rescaling | None:
+        """What would cure badly scaled inputs."""
+        spectra, dataset = self.spectra, self.config.dataset
+        if spectra is None or spectra.trained.condition < _BADLY_SCALED:
+            return None
+        overrides, after = [], spectra.standardized
+        if not dataset.standardize:
+            overrides.append("dataset.standardize=true")
+        can_whiten = self.config.model.linear and self.optimizer.penalty == 0
+        if can_whiten and (dataset.whiten or after.condition >= _BADLY_SCALED):
+            after = spectra.whitened
+            if not dataset.whiten:
+                overrides.append("dataset.whiten=true")
+        if overrides and _WORTH_RESCALING * after.condition < spectra.trained.condition:
+            return Rescaling(overrides, after)
+        return None
+
+
+def weights_are_near(weights: Array, best: Array, input_sizes: Array, spread: float) -> bool:
+    """Each weight counts by how far it moves the outputs, whose usual size is `spread`.
+
+    A small gap does not show this: along a flat direction, weights far apart have the same loss.
+    """
+    largest = max((abs(best) * input_sizes).max(), spread)
+    return bool((abs(weights - best) * input_sizes).max() <= _NEAR * largest)

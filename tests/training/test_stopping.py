@@ -1,0 +1,146 @@
+"""The loop and its reasons to stop, without Hydra or files."""
+
+import numpy as np
+import pytest
+import torch
+from direct import APART, MOONS, PLANE, Run
+
+from runner.training.loop import Loop
+from runner.training.state import Stop
+from runner.training.steps import Snapshot
+from runner.training.stopping import watch
+
+VALIDATED = PLANE | {"val": 0.3}
+CLASSIFIER = {"model": {"name": "logistic"}, "loss": {"name": "bce"}}
+
+
+def watched(run, chunk, **curves):
+    """The state after made-up rows, `chunk` at a time. Each row's parameters equal its epoch."""
+    state, length = run.start(), len(next(iter(curves.values())))
+    columns = {"epoch": range(length), "train_loss": [1] * length, "gap": [np.nan] * length}
+    columns = {name: np.array(v, float)[:, None] for name, v in (columns | curves).items()}
+    for first in range(0, length, chunk):
+        epochs = range(first, min(first + chunk, length))
+        snapshots = [Snapshot(e, torch.full_like(state.theta, e), None) for e in epochs]
+        if state.running:
+            rows = {name: values[epochs] for name, values in columns.items()}
+            watch(run.problem, run.recipe, state, snapshots, rows)
+    return Stop(int(state.stop)), int(state.stop_epoch), int(state.kept[0, 0])
+
+
+def test_the_loop_is_gradient_descent():
+    run = Run(optimizer={"lr": 0.1}, train={"epochs": 7, "dtype": "float64"})
+    x, y = run.problem.train.x.numpy(), run.problem.train.y.numpy()
+    theta = run.start().theta[0].numpy()
+    for _ in range(7):
+        theta = theta - 0.1 * 2 * x.T @ (x @ theta - y) / len(y)
+    (ending,) = run.train()
+    assert ending.theta.numpy() == pytest.approx(theta, rel=1e-12)
+    assert ending.history["epoch"].tolist() == list(range(8))
+    assert ending.history["train_loss"][-1] == pytest.approx(np.mean((x @ theta - y) ** 2))
+
+
+def test_the_loop_can_pause_at_any_step():
+    run = Run(optimizer={"momentum": 0.9}, train={"epochs": 5, "batch_size": 16})
+    paused = Loop(run.problem, run.recipe, run.start())
+    paused.advance(until=7)
+    resumed = Loop(run.problem, run.recipe, paused.state)
+    resumed.advance()
+    assert torch.equal(resumed.state.theta[0], run.train()[0].theta)
+
+
+@pytest.mark.parametrize("chunk", [1, 3, 20])
+@pytest.mark.parametrize(
+    ("val_loss", "expected"),
+    [
+        ([9, 5, 4, 6, 6, 3, 4, 4, 4, 1], (Stop.PATIENCE, 8, 5)),
+        ([9, 5, 5, 5, 5, 1], (Stop.PATIENCE, 4, 1)),  # a tie is no gain
+        ([1, 5, 4, 6, 7, 8, 9], (Stop.PATIENCE, 5, 2)),  # the start is no result
+        ([1, *[np.nan] * 5], (Stop.PATIENCE, 4, 1)),
+        ([9, 8, 7, 8], (Stop.NOT_YET, 3, 2)),
+    ],
+)
+def test_patience_keeps_the_best_trained_weights(chunk, val_loss, expected):
+    assert watched(Run(VALIDATED, train={"patience": 3}), chunk, val_loss=val_loss) == expected
+
+
+@pytest.mark.parametrize(
+    ("val_auc", "kept"),
+    [([0.5, 0.6, 0.9, 0.8, 0.8, 0.8, 0.8], 2), ([0.9] * 7, 3), ([np.nan] * 7, 3)],
+)
+def test_rank_by_decides_and_the_loss_breaks_its_ties(val_auc, kept):
+    run = Run(MOONS | {"val": 0.3}, rank_by="auc", train={"patience": 3}, **CLASSIFIER)
+    val_loss = [0.7, 0.6, 0.5, 0.4, 0.5, 0.6, 0.7]
+    assert watched(run, 2, val_auc=val_auc, val_loss=val_loss) == (Stop.PATIENCE, kept + 3, kept)
+
+
+def test_the_last_epoch_can_be_the_best_between_regular_rows():
+    (ending,) = Run(VALIDATED, train={"epochs": 7, "log_every": 5, "patience": 50}).train()
+    assert ending.history["epoch"][ending.row] == 7
+    assert torch.equal(ending.theta, ending.state.theta[0])
+
+
+@pytest.mark.parametrize("chunk", [1, 20])
+@pytest.mark.parametrize(
+    ("train_loss", "expected"),
+    [
+        ([1, 10, 2000, 3000, 1], (Stop.DIVERGED, 3)),
+        ([1, 5000, 2000, 1, 0.5], (Stop.NOT_YET, 4)),  # a spike that recovers
+        ([1, 2, np.nan, 1], (Stop.DIVERGED, 2)),
+        ([0, 1e-9, 1e-8, 1e-7], (Stop.NOT_YET, 3)),  # a start at the optimum
+    ],
+)
+def test_divergence(chunk, train_loss, expected):
+    assert watched(Run(), chunk, train_loss=train_loss)[:2] == expected
+
+
+def test_tolerance_stops_each_run_at_the_penalised_optimum():
+    until_settled = {"epochs": 2000, "tolerance": 1e-9, "dtype": "float64"}
+    run = Run(optimizer={"weight_decay": 0.5}, train=until_settled)
+    x, y = run.problem.train.x.numpy(), run.problem.train.y.numpy()
+    ridge = np.linalg.solve(2 * x.T @ x / len(y) + 0.5 * np.eye(3), 2 * x.T @ y / len(y))
+    slow, fast = run.train(0.05, 0.3)
+    assert slow.stop == fast.stop == Stop.TOLERANCE
+    assert fast.history["epoch"][-1] < slow.history["epoch"][-1] < 500
+    for ending in (slow, fast):
+        assert ending.theta.numpy() == pytest.approx(ridge, abs=1e-8)
+
+
+def test_separable_classes_stop_only_with_every_row_on_the_right_side():
+    run = Run(APART, train={"tolerance": 1e-10}, **CLASSIFIER)
+    state = run.start(1, 1)
+    theta = torch.tensor([[1, -2.5], [1, -3.5]])
+    rows = {"epoch": np.ones((1, 2)), "train_loss": np.full((1, 2), 1e-4)}
+    watch(run.problem, run.recipe, state, [Snapshot(1, theta, None)], rows)
+    assert state.stop.tolist() == [Stop.SEPARATED, Stop.NOT_YET]
+
+
+@pytest.mark.parametrize(
+    ("loss", "batch_size", "optimizer"),
+    [("l1", None, "sgd"), ("quantile", None, "sgd"), ("mse", 20, "sgd"), ("mse", None, "rmsprop")],
+)
+def test_steps_that_never_settle_stop_once_nothing_is_gained(loss, batch_size, optimizer):
+    train = {"epochs": 10_000, "tolerance": 1e-10, "batch_size": batch_size}
+    (ending,) = Run(loss={"name": loss}, optimizer={"name": optimizer}, train=train).train(0.03)
+    assert ending.stop == Stop.STALLED
+    assert ending.history["epoch"][-1] < 2000
+    assert ending.history["gap"][-1] < 0.02 * ending.history["train_loss"][-1]
+
+
+@pytest.mark.parametrize(
+    ("sections", "train_loss", "expected"),
+    [
+        ({}, [1] * 60, (Stop.STALLED, 100)),
+        ({}, 1 - 1e-9 * np.arange(60), (Stop.STALLED, 100)),  # too slow to count
+        ({}, [1] * 20 + [2] * 3 + [1] * 37, (Stop.STALLED, 115)),  # not on a spike
+        ({}, [1] + [2] * 59, (Stop.STALLED, 200)),
+        ({}, 1 - 1e-3 * np.arange(60), (Stop.NOT_YET, 295)),
+        ({"scheduler": {"warmup": 50}}, [1] * 60, (Stop.STALLED, 150)),
+        ({"scheduler": {"name": "cosine"}}, [1] * 60, (Stop.NOT_YET, 295)),  # it will gain later
+        ({"loss": {"name": "mse"}}, [1] * 60, (Stop.NOT_YET, 295)),  # its gradient will tell
+    ],
+)
+def test_when_a_run_counts_as_stalled(sections, train_loss, expected):
+    run = Run(**{"loss": {"name": "l1"}, "train": {"tolerance": 1e-10}} | sections)
+    stop, epoch, _ = watched(run, 7, epoch=5 * np.arange(60), train_loss=train_loss)
+    assert (stop, epoch) == expected

@@ -1,0 +1,139 @@
+"""The choice of a rate, without Hydra or files."""
+
+import random
+
+import numpy as np
+import pytest
+from direct import APART, MOONS, PLANE, Run
+
+from runner.training.state import Stop
+from runner.training.trial import Candidate, Trial
+from runner.training.tuning import Bound, choose_rate
+
+NETWORK = {"model": {"name": "mlp", "hidden": [8]}, "loss": {"name": "bce"}}
+VALIDATED_MOONS = MOONS | {"val": 0.3}
+
+
+def chosen(run, bound=None):
+    return choose_rate(run.problem, run.recipe, run.start(), bound or run.setup.bound(run.recipe))
+
+
+@pytest.fixture
+def outcomes(monkeypatch):
+    """Replaces training by a function of the rate, which gives the columns of a history."""
+
+    def candidate(rate, columns):
+        history = {name: np.array(values, float) for name, values in columns.items()}
+        history["epoch"] = np.arange(len(history["objective"]))
+        return Candidate(rate, Stop.NOT_YET, history)
+
+    def replace_by(function):
+        monkeypatch.setattr(
+            Trial, "train", lambda _, __, rs: [candidate(r, function(r)) for r in rs]
+        )
+
+    return replace_by
+
+
+def distance(rate, best):
+    return abs(np.log10(rate / best))
+
+
+def test_a_rate_that_ends_low_by_chaos_is_not_chosen(outcomes):
+    def losses(rate):
+        if rate < 1:
+            return {"objective": [9] + [1 + distance(rate, 0.1)] * 30}
+        luck = random.Random(rate)  # the least change of rate gives another curve
+        end = luck.uniform(0.1, 0.9) if luck.random() < 0.05 else 5
+        return {"objective": [9] + [5] * 20 + [end] * 10}
+
+    outcomes(losses)
+    assert chosen(Run(train={"epochs": 30}), Bound()) == pytest.approx(0.1, rel=0.02)
+
+
+def test_a_rate_that_reaches_the_optimum_soonest_is_chosen():
+    run = Run(train={"epochs": 500, "tolerance": 1e-9, "dtype": "float64"})
+    x = run.problem.train.x.numpy()
+    flattest, *_, steepest = np.linalg.eigvalsh(2 * x.T @ x / len(x))
+    assert chosen(run) == pytest.approx(2 / (flattest + steepest), rel=0.1)
+
+
+def test_on_separable_classes_it_stays_within_the_bound():
+    run = Run(APART, model={"name": "logistic"}, loss={"name": "bce"})
+    bound = run.setup.bound(run.recipe).rate
+    assert 0.9 * bound < chosen(run) <= bound
+
+
+def two_aims(rate):
+    """The training loss is lowest at a rate of 1, and the validation loss at 0.01."""
+    return {"objective": [20, 1 + distance(rate, 1)], "val_loss": [20, 1 + distance(rate, 0.01)]}
+
+
+@pytest.mark.parametrize(
+    ("dataset", "sections", "expected"),
+    [
+        (VALIDATED_MOONS, NETWORK, 0.01),
+        (VALIDATED_MOONS, NETWORK | {"train": {"tolerance": 1e-9}}, 0.01),
+        (MOONS, NETWORK, 1),
+        (PLANE | {"val": 0.3}, {}, 0.01),
+        (PLANE | {"val": 0.3}, {"train": {"tolerance": 1e-9}}, 1),  # it is to reach its optimum
+        (PLANE | {"val": 0.3}, {"train": {"tolerance": 1e-9, "patience": 9}}, 0.01),
+    ],
+)
+def test_validation_rows_decide(outcomes, dataset, sections, expected):
+    outcomes(two_aims)
+    assert chosen(Run(dataset, **sections), Bound()) == pytest.approx(expected, rel=0.35)
+
+
+def test_rank_by_decides(outcomes):
+    outcomes(lambda rate: two_aims(rate) | {"val_auc": [0, 1 - distance(rate, 1e-4)]})
+    assert chosen(Run(VALIDATED_MOONS, rank_by="auc", **NETWORK)) == pytest.approx(1e-4, rel=0.5)
+
+
+def test_with_patience_a_rate_counts_by_its_best_row(outcomes):
+    def history(rate):
+        val_loss = [20, 1 + distance(rate, 0.1), 5 + distance(rate, 1e-4)]
+        return {"objective": [9, 2, 1], "val_loss": val_loss}
+
+    outcomes(history)
+    patient = Run(VALIDATED_MOONS, train={"patience": 5}, **NETWORK)
+    assert chosen(patient) == pytest.approx(0.1, rel=0.35)
+    assert chosen(Run(VALIDATED_MOONS, **NETWORK)) == pytest.approx(1e-4, rel=0.35)
+
+
+def test_a_lone_lucky_score_does_not_decide(outcomes):
+    def history(rate):
+        val_loss = 0.9 if 1 < rate < 1.75 else 1 + distance(rate, 0.01)
+        return {"objective": [9, 1], "val_loss": [20, val_loss]}
+
+    outcomes(history)
+    assert chosen(Run(VALIDATED_MOONS, **NETWORK)) == pytest.approx(0.01, rel=0.35)
+
+
+def test_rates_that_throw_the_weights_about_do_not_count(outcomes):
+    def history(rate):
+        if rate > 0.5:
+            return {"objective": [9, 90, 1], "val_loss": [20, 90, 0.1]}
+        return {"objective": [9, 2, 1], "val_loss": [20, 9, 1 + distance(rate, 0.01)]}
+
+    outcomes(history)
+    assert chosen(Run(VALIDATED_MOONS, **NETWORK)) == pytest.approx(0.01, rel=0.35)
+
+
+def test_the_chosen_rate_scores_about_as_well_as_any_on_the_validation_rows():
+    train = {"epochs": 100, "patience": 20}
+    run = Run(MOONS | {"rows": 300, "val": 0.5}, optimizer={"name": "adam"}, train=train, **NETWORK)
+    auto, *others = run.train(chosen(run), *np.geomspace(1e-4, 0.3, 15))
+    best = min(ending.history["val_loss"][ending.row] for ending in others)
+    assert auto.history["val_loss"][auto.row] < 1.15 * best
+
+
+def test_a_long_run_is_tried_on_a_sample_for_fewer_epochs_and_with_caution(outcomes):
+    train = {"epochs": 100_000, "patience": 50}
+    dataset = MOONS | {"rows": 20_000, "val": 0.5}
+    run = Run(dataset, train=train, scheduler={"warmup": 50_000}, **NETWORK)
+    trial = Trial.affordable(run.problem, run.recipe, validated=True)
+    assert {split.rows for split in trial.problem.splits.values()} == {2000}
+    assert trial.recipe.schedule.warmup < trial.epochs < 10_000
+    outcomes(two_aims)
+    assert chosen(run) == pytest.approx(0.005, rel=0.35)
