@@ -30,8 +30,8 @@ train:
   batch_size: null  # null: all rows
   shuffle: true
   log_every: null   # epochs between history rows; null: ceil(epochs / 2000)
-  patience: null    # stop after this many epochs without a better loss, and keep the best weights
-  tolerance: null   # stop once the gradient is this small, or the classes are separated
+  patience: null    # stop after this many epochs without a better rank_by, and keep the best weights
+  tolerance: null   # stop once the gradient is this small, the classes separate, or the loss stalls
   dtype: float32
   device: cpu
 

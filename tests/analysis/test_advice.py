@@ -14,8 +14,8 @@ PATIENT = "task=multivariate dataset.val=0.2 train.batch_size=null"
 PARTS = """
 import torch
 
-def net(inputs, outputs, width=4):
-    layers = torch.nn.Linear(inputs, width), torch.nn.Tanh(), torch.nn.Linear(width, outputs)
+def net(width=4):
+    layers = torch.nn.Linear(2, width), torch.nn.Tanh(), torch.nn.Linear(width, 1)
     return torch.nn.Sequential(*layers)
 
 def shifted(output, target):

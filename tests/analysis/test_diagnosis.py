@@ -86,7 +86,7 @@ NEW_RATE = "optimizer.lr=auto train.epochs=1000"
         ([CRAWLING, CRAWLING], {}, "still_improving", f"{NEW_RATE} train.patience=100"),
         ([CRAWLING, CRAWLING], AUTO, "still_improving", ""),
         ([BOUNCING, BOUNCING], {}, "oscillating", f"{NEW_RATE} train.patience=100"),
-        ([RIPPLING, RIPPLING], {}, "still_improving", "train.epochs=1000 train.patience=100"),
+        ([RIPPLING, FALLING], {}, "still_improving", "train.epochs=1000 train.patience=100"),
         ([FALLING, CLIMBING], {}, "overfitting", "train.patience=10"),
         ([FALLING, CLIMBING], PATIENT | {"row": 13, "stop": Stop.PATIENCE}, "stopped_early", ""),
         ([FALLING, CLIMBING], PATIENT | {"row": 13}, "stopped_early", ""),
@@ -207,7 +207,7 @@ def test_a_linear_model_is_not_sent_to_an_optimum_that_scores_worse():
     def advice(inputs, noise):
         dataset = PLANE | {"weights": [1] + [0] * inputs, "noise": noise, "val": 0.4}
         start = {"init": {"distribution": "zeros"}}
-        return result_of(Run(dataset, model=start, train={"epochs": 40})).advice
+        return result_of(Run(dataset, model=start, train={"epochs": 10})).advice
 
     assert not any("patience" in override for override in advice(inputs=1, noise=0.01))
     assert any("patience" in override for override in advice(inputs=33, noise=1))
