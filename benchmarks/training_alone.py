@@ -1,140 +1,153 @@
 """Training and its history, without start-up or files, against JAX and a plain torch loop."""
 
 import math
+import multiprocessing
+import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 import torch
 from torch import nn
 
 from benchmarks.timing import call, header, listed, row, secs, times
 from runner.config.compose import Composer
 from runner.data.load import Loader
-from runner.execution import grouping, start
+from runner.execution import grouping, processes, sharing
+from runner.execution.first_state import first_state
 from runner.execution.request import Request
-from runner.execution.setup import Setups, recipe_of
+from runner.execution.setup import Setups
 from runner.execution.workers import Work, in_process
-from runner.training.loop import is_done
 
-MLP = (
-    *("task=multivariate", "model=mlp", "loss=mse", f"dataset.weights=[{listed([1] * 16)}]"),
-    *("dataset.rows=256", "dataset.test_rows=0", "train.batch_size=null"),
-    *("train.epochs=2000", "train.log_every=20"),
-)
+ROWS = 8192
 
 
-def prepared(*overrides):
-    """The jobs, their stacks and their setup."""
-    jobs = Request.read(Composer(), overrides, multirun=True).grid()
-    setups = Setups(Loader(Path.cwd()))
-    return jobs, grouping.partition(jobs, setups), setups.get(jobs[0].config)
+def clusters(inputs, rows=ROWS):
+    """Ten overlapping classes."""
+    rng = np.random.default_rng(0)
+    y = np.arange(rows) % 10
+    centres = rng.normal(size=(10, inputs)) * 2.5 / math.sqrt(inputs)
+    return (centres[y] + rng.normal(size=(rows, inputs))).astype("float32"), y
 
 
-def ours(stacks, setup):
-    """The same slices, on the same threads, as a launch takes."""
-    recipe, alone = recipe_of(stacks[0][0].config), len(stacks) == 1
-    starts = [start.first_state(setup, [job.config for job in stack]) for stack in stacks]
-
-    def train():
-        states = starts
-        with in_process() as workers:
-            while states:
-                futures = [
-                    workers.submit(setup.problem, Work(recipe, s, {}, alone)) for s in states
-                ]
-                states = [future.result()[0] for future in futures]
-                states = [s for s in states if not is_done(setup.problem, recipe, s)]
-
-    return train
+def normed():
+    hidden = nn.Linear(64, 64), nn.BatchNorm1d(64), nn.ReLU(), nn.Dropout(0.2)
+    return nn.Sequential(*hidden, nn.Linear(64, 10))
 
 
-def with_jax(jobs, setup, forward, loss, parameters):
-    """`jit` of `vmap` over rates of `scan` over epochs, measuring where runner does."""
-    config, classifies = jobs[0].config, setup.problem.classifies
-    splits = [
-        (jnp.array(s.x[:-1].T.numpy()), jnp.array(s.y.numpy()))
-        for s in setup.problem.splits.values()
-    ]
-    momentum, train = config.optimizer.momentum, config.train
-    gradient = jax.grad(lambda p: loss(forward(p, splits[0][0]), splits[0][1]))
-
-    def run(lr):
-        def step(carry, _):
-            p, velocity = carry
-            velocity = (
-                jax.tree.map(lambda v, g: momentum * v + g, velocity, gradient(p))
-                if momentum
-                else gradient(p)
-            )
-            return (jax.tree.map(lambda w, v: w - lr * v, p, velocity), velocity), None
-
-        def logged(carry, _):
-            carry, _ = jax.lax.scan(step, carry, length=train.interval)
-            outputs = [(forward(carry[0], x), y) for x, y in splits]
-            accuracies = [((z > 0) == y).mean() for z, y in outputs if classifies]
-            return carry, ([loss(z, y) for z, y in outputs], accuracies)
-
-        carry = parameters, jax.tree.map(jnp.zeros_like, parameters)
-        return jax.lax.scan(logged, carry, length=train.epochs // train.interval)
-
-    compiled, rates = jax.jit(jax.vmap(run)), jnp.array([job.config.optimizer.lr for job in jobs])
-    return lambda: jax.block_until_ready(compiled(rates))
+def on_clusters(inputs, runs, epochs):
+    return (
+        *("task=multivariate", "dataset=custom", f"dataset._target_={__name__}.clusters"),
+        *(f"+dataset.inputs={inputs}", "dataset.val=0", "dataset.test=0", "loss=cross_entropy"),
+        *("dataset.standardize=false", "train.batch_size=128", f"train.epochs={epochs}"),
+        f"optimizer.lr=logspace(1e-4,0.03,{runs})",
+    )
 
 
-@jax.custom_jvp
-def softplus(z):
-    return jnp.logaddexp(z, 0)
+def mlp(widths, runs, epochs):
+    title = f"MLP {'-'.join(map(str, widths))}-10, batch 128, {runs:,} rates"
+    model = "model=mlp", f"model.hidden=[{listed(widths[1:])}]", "optimizer=momentum"
+    return title, (*on_clusters(widths[0], runs, epochs), *model, "optimizer.momentum=0.9")
 
 
-softplus.defjvps(lambda tangent, _, z: tangent * jax.nn.sigmoid(z))  # spares JAX the logarithm
+def planned(overrides):
+    return Request.read(Composer(), overrides, multirun=True).grid()
 
 
-def plain_mlp(setup):
-    x, y = setup.problem.train.x[:-1].T.contiguous(), setup.problem.train.y[:, None]
-    model = nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 1))
-    optimizer, threads = torch.optim.SGD(model.parameters(), 1e-3), torch.get_num_threads()
-    torch.set_num_threads(1)
-    for _ in range(2000):
-        optimizer.zero_grad()
-        nn.functional.mse_loss(model(x), y).backward()
-        optimizer.step()
-    torch.set_num_threads(threads)
+def ours(overrides, repeats):
+    """The seconds that a launch's stacks take on its processes, and the lowest training loss."""
+    runs, setups = planned(overrides), Setups(Loader(Path.cwd()))
+    stacks, setup = grouping.partition(runs, setups), setups.get(runs[0].config)
+    count, works = sharing.processes_for(stacks), []
+    for stack in stacks:
+        recipes = [setup.recipe(run.config) for run in stack.runs]
+        works.append((recipes[0], first_state(setup, recipes, [0] * len(stack))))
+    lowest = multiprocessing.Array("d", len(stacks))
+
+    def train(number, on_progress=None):
+        recipe, state = works[number]
+        work = Work(recipe, state, recipe.total_steps(setup.problem), {})
+        with in_process(one_thread=count > 1) as workers:
+            while state.step < work.until and state.running:
+                state = workers.submit(setup.problem, work).result().state
+        lowest[number] = float(state.last_loss.nan_to_num(math.inf).min())
+
+    def train_all():
+        left = range(len(stacks))
+        if count > 1:
+            left = processes.share(train, len(stacks), count, True, lambda runs: None)
+        for number in left:
+            train(number)
+
+    train(0)  # compiles in this process, as JAX's first call does in its own
+    return call(train_all, repeats), min(lowest)
+
+
+def with_jax(overrides, repeats, tuned=False):
+    from benchmarks import jax_way
+
+    configs = [run.config for run in planned(overrides)]
+    softplus = {"softplus": jax_way.tuned_softplus} if tuned else {}
+    train = jax_way.sweep(configs, Loader(Path.cwd()).load(configs[0]), **softplus)
+    losses = []
+    return call(lambda: losses.append(train()), repeats), np.nanmin(losses[-1])
+
+
+def apart(function, *arguments):
+    """In a process of its own, so that neither side's threads or memory slow the other."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def compare(title, mine, peer, theirs):
+    losses = f"{mine[1]:.2g}, {theirs[1]:.2g}"
+    row(title, secs(mine[0]), peer, secs(theirs[0]), times(theirs[0] / mine[0]), losses)
 
 
 def training():
-    header("Training alone", "Work", "runner", "Peer", "Its time", "Ratio")
+    header("Training alone", "Work", "runner", "Peer", "Its time", "Ratio", "Best losses")
+    for runs, repeats in ((64, 7), (1024, 1)):
+        title = f"blobs, {runs:,} rates"
+        overrides = "task=blobs", f"optimizer.lr=logspace(1e-5,1,{runs})"
+        mine = apart(ours, overrides, repeats)
+        compare(title, mine, "JAX", apart(with_jax, overrides, repeats))
+        compare(title, mine, "JAX, own derivative", apart(with_jax, overrides, repeats, True))
+    for title, overrides in (mlp([64, 128, 128], 64, 4), mlp([16, 32], 1024, 4)):
+        compare(title, apart(ours, overrides, 3), "JAX", apart(with_jax, overrides, 3))
 
-    def compare(title, seconds, peer, theirs):
-        row(title, secs(seconds), peer, secs(theirs), times(theirs / seconds))
 
-    for runs in (64, 1024):
-        jobs, stacks, setup = prepared("task=blobs", f"optimizer.lr=logspace(1e-5,1,{runs})")
-        repeats = 7 if runs == 64 else 1
-        seconds = call(ours(stacks, setup), repeats)
-        for name, function in (("JAX", jax.nn.softplus), ("JAX, own derivative", softplus)):
-            peer = with_jax(
-                jobs,
-                setup,
-                lambda p, x: x @ p[0] + p[1],
-                lambda z, y, function=function: (function(z) - y * z).mean(),
-                (jnp.array([0.1, 0.4]), jnp.array(-0.5)),
-            )
-            compare(f"blobs, {runs:,} rates", seconds, name, call(peer, repeats))
+def plain_on_gpu(runs, timed, epochs):
+    """The seconds of `timed` of the runs, scaled to all, and their lowest loss."""
+    x, y = (torch.tensor(values, device="cuda") for values in clusters(64))
+    seconds, losses = [], []
+    for rate in np.geomspace(1e-4, 0.03, timed + 1):
+        began = time.perf_counter()
+        model = normed().cuda()
+        optimizer = torch.optim.AdamW(model.parameters(), rate)
+        for _ in range(epochs):
+            order = torch.randperm(len(x), device="cuda")
+            for inputs, target in zip(x[order].split(128), y[order].split(128), strict=True):
+                optimizer.zero_grad()
+                nn.functional.cross_entropy(model(inputs), target).backward()
+                optimizer.step()
+            with torch.no_grad():
+                losses.append(nn.functional.cross_entropy(model.eval()(x), y).item())
+            model.train()
+        seconds.append(time.perf_counter() - began)
+    return sum(seconds[1:]) * runs / timed, min(losses)  # the first run warms up
 
-    jobs, stacks, setup = prepared(*MLP, "optimizer.lr=logspace(1e-5,1e-2,64)")
-    keys = jax.random.split(jax.random.key(0))
-    weights = [
-        jax.random.normal(k, s) / math.sqrt(s[0])
-        for k, s in zip(keys, ((16, 32), (32,)), strict=True)
-    ]
-    peer = with_jax(
-        jobs,
-        setup,
-        lambda p, x: jax.nn.relu(x @ p[0] + p[2]) @ p[1] + p[3],
-        lambda z, y: ((z - y) ** 2).mean(),
-        (*weights, jnp.zeros(32), jnp.array(0.0)),
-    )
-    title, seconds = "MLP 16-32-1, 256 rows, 64 rates", call(ours(stacks, setup), 7)
-    compare(title, seconds, "JAX", call(peer, 7))
-    compare(title, seconds, "plain torch, one run x 64", 64 * call(lambda: plain_mlp(setup)))
+
+def gpu():
+    if not torch.cuda.is_available():
+        print("\nThere is no GPU to measure.")
+        return
+    name = torch.cuda.get_device_name()
+    header(name, "Work", "runner", "Peer", "Its time", "Ratio", "Best losses")
+    sweeps = mlp([64, 128, 128], 64, 50), mlp([784, 256, 256], 64, 50), mlp([16, 32], 1024, 50)
+    for title, overrides in sweeps:
+        mine = apart(ours, (*overrides, "train.device=cuda"), 3)
+        compare(title, mine, "JAX", apart(with_jax, overrides, 3))
+    module = "model=custom", f"model._target_={__name__}.normed", "optimizer=adamw"
+    mine = apart(ours, (*on_clusters(64, 32, 50), *module, "train.device=cuda"), 3)
+    title = "Own module with batch norm and dropout, 32 rates"
+    compare(title, mine, "plain torch, 2 runs timed", apart(plain_on_gpu, 32, 2, 50))

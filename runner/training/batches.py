@@ -24,6 +24,13 @@ class Batches:
             return repeat(self.split.whole, stop - start)
         return self._mini_batches(start, stop)
 
+    def orders(self, epoch: int) -> Tensor:
+        """(seeds, N): the order in which each seed takes the rows."""
+        if self._epoch != epoch:
+            orders = torch.stack([shuffled(self.split.rows, seed, epoch) for seed in self.seeds])
+            self._epoch, self._orders = epoch, orders.to(self.split.x.device, non_blocking=True)
+        return self._orders
+
     def _mini_batches(self, start: int, stop: int) -> Iterator[Batch]:
         """Rows are gathered for many steps at once, and then cut up."""
         while start < stop:
@@ -42,11 +49,8 @@ class Batches:
         split = self.split
         if not self.shuffle:
             return split.x[span], split.y[..., span]
-        if self._epoch != epoch:
-            orders = torch.stack([shuffled(split.rows, seed, epoch) for seed in self.seeds])
-            self._epoch, self._orders = epoch, orders.to(split.x.device, non_blocking=True)
         # (n,) where all runs have one seed, and else (K, n).
-        rows = self._orders[0 if len(self.seeds) == 1 else self.seed_of_run, span]
+        rows = self.orders(epoch)[0 if len(self.seeds) == 1 else self.seed_of_run, span]
         x = split.by_row.index_select(0, rows.flatten()).unflatten(0, rows.shape)
         y = split.y[..., rows]
         return x, y.transpose(0, 1) if y.dim() == 3 else y

@@ -4,6 +4,8 @@ Nothing here reads a clock, so whatever is sized by it is the same from one laun
 The prices were measured on one core, in float32. They need be right only within a factor of three.
 """
 
+import math
+
 from runner.config.schema import TrainConfig
 from runner.training.problem import BLOCK_VALUES, Problem
 from runner.training.recipe import Recipe
@@ -15,6 +17,10 @@ _UPDATE = 1e-9  # for each parameter of a run
 _CALL = 1e-5  # for each call of the forward pass, with its share of the rest of the step
 _USERS_CALL = 5e-5  # the same through autograd, and perhaps vmap
 _USERS_STEP = 1e-4  # of a user's optimizer or loss
+_KERNEL_SECONDS = 0.1  # to load LLVM and compile
+_KERNEL_ROW, _KERNEL_PRODUCT = 3e-9, 6e-10  # for one vector of runs: each row, and each input of it
+_KERNEL_PARAMETERS = 32  # at most, since its code has instructions for each
+_VECTOR_BYTES = 64
 _THREAD_SECONDS = 1e-4  # of a step's arithmetic, for which it pays to wake a thread
 _USUAL_ROWS = 200  # of history, in a run that may stop early
 
@@ -62,17 +68,45 @@ def fixed_seconds(problem: Problem, recipe: Recipe) -> float:
 
 def step_seconds(problem: Problem, recipe: Recipe, runs: int) -> float:
     """One step with its share of the history's measurements."""
+    stepping = fixed_seconds(problem, recipe) + arithmetic_seconds(problem, recipe, runs)
+    return stepping + _measuring_seconds(problem, recipe, runs)
+
+
+def _measuring_seconds(problem: Problem, recipe: Recipe, runs: int) -> float:
     measured = sum(len(split.whole.x) for split in recipe.measured(problem).values())
     passes = (2 if problem.network.linear else 0.5) + bool(recipe.train.tolerance)
-    measuring = passes * pass_seconds(problem, measured, runs) / _steps_per_row(problem, recipe)
-    return fixed_seconds(problem, recipe) + arithmetic_seconds(problem, recipe, runs) + measuring
+    return passes * pass_seconds(problem, measured, runs) / _steps_per_row(problem, recipe)
 
 
 def training_seconds(problem: Problem, recipe: Recipe, runs: int) -> tuple[float, float]:
     """For a stack of about so many runs: what the stack pays once, and what each run adds."""
     steps = expected_epochs(recipe.train) * recipe.steps_per_epoch(problem)
+    if kernel_pays(problem, recipe, runs):
+        step = _kernel_seconds(problem, recipe, runs) + _measuring_seconds(problem, recipe, runs)
+        return _KERNEL_SECONDS, steps * step / runs
     shared = step_seconds(problem, recipe, 0)
     return steps * shared, steps * (step_seconds(problem, recipe, runs) - shared) / runs
+
+
+def kernel_pays(problem: Problem, recipe: Recipe, runs: int) -> bool:
+    """Whether compiled steps would save more time than compiling them takes."""
+    network = problem.network
+    small = network.linear and network.outputs == 1 and network.size <= _KERNEL_PARAMETERS
+    if not (small and problem.on_cpu) or problem.loss.needs_autograd or recipe.optimizer.code:
+        return False
+    in_torch = fixed_seconds(problem, recipe) + arithmetic_seconds(problem, recipe, runs)
+    steps = expected_epochs(recipe.train) * recipe.steps_per_epoch(problem)
+    return steps * (in_torch - _kernel_seconds(problem, recipe, runs)) > _KERNEL_SECONDS
+
+
+def kernel_lanes(problem: Problem) -> int:
+    return _VECTOR_BYTES // problem.train.y.element_size()
+
+
+def _kernel_seconds(problem: Problem, recipe: Recipe, runs: int) -> float:
+    vectors = math.ceil(runs / kernel_lanes(problem))
+    row = _KERNEL_ROW + _KERNEL_PRODUCT * problem.network.size
+    return vectors * rows_per_step(problem, recipe) * row
 
 
 def expected_epochs(train: TrainConfig) -> int:

@@ -2,10 +2,12 @@
 
 import math
 import time
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from runner.training import cost
+from runner.training.graph_steps import GraphSteps
 from runner.training.plain_steps import PlainSteps
 from runner.training.problem import Problem
 from runner.training.recipe import Recipe
@@ -14,12 +16,16 @@ from runner.training.state import State
 from runner.training.steps import Snapshot, StackedSteps, Steps
 from runner.training.stopping import watch
 
+if TYPE_CHECKING:
+    from runner.training.kernels.steps import KernelSteps
+
 
 class Loop:
     def __init__(self, problem: Problem, recipe: Recipe, state: State) -> None:
         """Works on a copy of `state`."""
         self.problem, self.recipe = problem, recipe
         self.state = state.to(problem.train.x.device)
+        self.compiles = cost.kernel_pays(problem, recipe, len(state))
         self._drop_stopped_runs()
 
     def advance(self, seconds: float = math.inf, until: int | None = None) -> list[Records]:
@@ -64,9 +70,10 @@ class Loop:
     def _drop_stopped_runs(self) -> None:
         """From here on they cost nothing."""
         self.running = self.state.running
-        self.steps: Steps | None = None
+        self.steps: Steps | KernelSteps | None = None
         if self.running:
-            self.steps = steps_for(self.problem, self.recipe, self.state.select(self.running))
+            arguments = self.problem, self.recipe, self.state.select(self.running)
+            self.steps = (self.compiles and _compiled(*arguments)) or steps_for(*arguments)
 
     def _save(self) -> None:
         if self.steps:
@@ -85,8 +92,16 @@ class Loop:
 
 
 def steps_for(problem: Problem, recipe: Recipe, state: State) -> Steps:
-    plain = recipe.optimizer.code or problem.habits.alone_because
-    return (PlainSteps if plain else StackedSteps)(problem, recipe, state)
+    if recipe.optimizer.code or problem.habits.alone_because:
+        return PlainSteps(problem, recipe, state)
+    return (StackedSteps if problem.on_cpu else GraphSteps)(problem, recipe, state)
+
+
+def _compiled(problem: Problem, recipe: Recipe, state: State) -> "KernelSteps | None":
+    from runner.training.kernels.steps import KernelSteps, kernel_for  # loads LLVM
+
+    kernel = kernel_for(problem, recipe, state)
+    return KernelSteps(problem, recipe, state, kernel) if kernel else None
 
 
 def is_done(problem: Problem, recipe: Recipe, state: State) -> bool:

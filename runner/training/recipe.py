@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from runner.config.schema import TrainConfig
 from runner.parts.optimizers import Optimizer
 from runner.parts.schedules import Schedule
@@ -31,6 +33,11 @@ class Recipe:
         if self.steps_per_epoch(problem) == 1:
             return problem.splits
         return {name: split.glimpse or split for name, split in problem.splits.items()}
+
+    def ends_row(self, problem: Problem, counts: np.ndarray) -> np.ndarray:
+        """Whether each of these steps, counted from 1, is followed by a history row."""
+        per_row = self.steps_per_epoch(problem) * self.train.interval
+        return (counts % per_row == 0) | (counts == self.total_steps(problem))
 
     def rate_factor(self, problem: Problem, step: int) -> float:
         return self.schedule.factor(step, self.total_steps(problem), self.steps_per_epoch(problem))

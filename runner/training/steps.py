@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -52,16 +53,17 @@ class Steps(ABC):
     def take(self, stop: int) -> list[Snapshot]:
         """The hot loop, up to step `stop`. It only updates the parameters and takes snapshots."""
         recipe, state, per_epoch = self.recipe, self.state, self.batches.per_epoch
-        per_row, total = per_epoch * recipe.train.interval, recipe.total_steps(self.problem)
+        total, counts = recipe.total_steps(self.problem), range(state.step + 1, stop + 1)
+        ends_rows = recipe.ends_row(self.problem, np.array(counts)).tolist()
+        batches = self.batches.between(state.step, stop)
         scheduled, logs_norm = not recipe.schedule.is_constant, not self.problem.network.linear
         snapshots, factor = [], -1.0
         with usercode.drawing_from(state.draws) if state.draws else nullcontext():
-            for count, batch in enumerate(self.batches.between(state.step, stop), state.step + 1):
+            for count, batch, ends_row in zip(counts, batches, ends_rows, strict=True):
                 if scheduled:
                     previous, factor = factor, recipe.schedule.factor(count - 1, total, per_epoch)
                     if factor != previous:
                         self.scale_rate(factor)
-                ends_row = count % per_row == 0 or count == total
                 norm = self.step(batch, count, ends_row and logs_norm)
                 if ends_row:
                     snapshots.append(Snapshot(count // per_epoch, self.parameters(), norm))
@@ -81,20 +83,18 @@ class StackedSteps(Steps):
         super().__init__(problem, recipe, state)
         self.network, self.loss = problem.network, problem.loss
         self.optimizer = with_largest_settings(recipe.optimizer, state)
-        self.theta = state.theta = self.network.arranged(state.theta)
+        self.theta = state.theta = state.theta.contiguous()
         self.learned = self.theta[:, : self.network.trainable]
         self.slots = state.slots = slots_like(self.learned, self.optimizer, state)
         self.each = coefficients(self.optimizer, state, self.theta)
         self.rate = self.each["lr"].clone()
         state.memory = {}
 
-    def step(self, batch: Batch, count: int, wants_norm: bool) -> Tensor | None:
+    def step(self, batch: Batch, count: Tensor | int, wants_norm: bool) -> Tensor | None:
         gradient = self.network.gradient(self.theta, batch.x, batch.y, self.loss, batch.scale)
-        norm = gradient.norm(dim=1) if wants_norm or self.optimizer.clip else None
-        if norm is not None and self.optimizer.clip:
-            gradient.mul_((self.each["clip"] / (norm[:, None] + _CLIP_GUARD)).clamp_(max=1))
-        self.optimizer.update(self.learned, gradient, self.slots, self.each, count)
-        return norm if wants_norm else None
+        norm = gradient.norm(dim=1) if wants_norm else None
+        descend(self.optimizer, self.learned, gradient, self.slots, self.each, count)
+        return norm
 
     def take(self, stop: int) -> list[Snapshot]:
         needs_autograd = self.network.code or self.loss.needs_autograd
@@ -110,6 +110,21 @@ class StackedSteps(Steps):
 
     def save(self) -> None:
         """The state holds the very tensors that the steps change."""
+
+
+def descend(
+    optimizer: Optimizer,
+    theta: Tensor,
+    gradient: Tensor,
+    slots: Tensors,
+    each: Tensors,
+    count: Tensor | int,
+) -> None:
+    """Clip each run's gradient, and update its parameters in place."""
+    if optimizer.clip:
+        norm = gradient.norm(dim=1, keepdim=True)
+        gradient.mul_((each["clip"] / (norm + _CLIP_GUARD)).clamp_(max=1))
+    optimizer.update(theta, gradient, slots, each, count)
 
 
 def check_recipe(problem: Problem, recipe: Recipe) -> None:
@@ -138,6 +153,8 @@ def coefficients(optimizer: Optimizer, state: State, like: Tensor) -> Tensors:
 
 
 def slots_like(learned: Tensor, optimizer: Optimizer, state: State) -> dict[str, Tensor]:
-    """The state's slots, or zeros before the first step, laid out in memory as `learned` is."""
+    """Copies of the state's slots, or zeros before the first step."""
     zero = torch.zeros(())
-    return {n: torch.empty_like(learned).copy_(state.slots.get(n, zero)) for n in optimizer.slots}
+    return {
+        n: learned.new_empty(learned.shape).copy_(state.slots.get(n, zero)) for n in optimizer.slots
+    }

@@ -18,7 +18,7 @@ from runner.execution.setup import Setups
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks and sends signals")
 
 NET = """
-import os, signal, time
+import contextlib, os, signal, time
 from pathlib import Path
 from torch import nn
 
@@ -31,7 +31,7 @@ class Net(nn.Linear):
             Path(f"trained-in-{os.getpid()}").touch()
             if os.getpid() != int(os.environ["PARENT"]):
                 time.sleep(0.01 if Path("slow").exists() else 0)
-                if Path("fatal").exists():
+                with contextlib.suppress(FileNotFoundError):
                     Path("fatal").unlink()
                     os.kill(os.getpid(), signal.SIGKILL)
         return super().forward(x)

@@ -52,6 +52,8 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     large = rows >= _ONEDNN_ROWS and min(right.shape) > WIDE
     large = large and rows * right.numel() > _ONEDNN_PRODUCTS
     if large and _suits_onednn(left):
+        if not right.T.is_contiguous():
+            right = right.contiguous()  # on a strided slice oneDNN is a thousand times slower
         return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
     return torch.mm(left, right)
 

@@ -1,6 +1,5 @@
 """The linear model. Its last input is always 1, so the last weight is the bias."""
 
-import torch
 from torch import Tensor, nn
 
 from runner.parts.loss import Loss
@@ -18,7 +17,6 @@ class LinearNetwork(Network):
         self.inputs, self.outputs = sample.shape[1] - 1, outputs
         self.size = self.trainable = self.products = outputs * (self.inputs + 1)
         self.width = outputs
-        self.is_narrow = outputs == 1 and self.inputs < layers.WIDE
 
     def start(self) -> Tensor:
         return layers.drawn(self.inputs, self.outputs, self.distribution) * self.scale
@@ -29,16 +27,8 @@ class LinearNetwork(Network):
         return layers.by_runs(theta.reshape(len(theta), self.outputs, -1), x.mT).squeeze(1)
 
     def gradient(self, theta: Tensor, x: Tensor, y: Tensor, loss: Loss, scale: float) -> Tensor:
-        if self.is_narrow and x.dim() == 2:
-            x = x.t()
-            slope = loss.slope(torch.mm(theta, x), y)
-            # Transposed, the product measures up to twice as fast. With beta 0, theta is unread.
-            return torch.addmm(theta.t(), x, slope.t(), beta=0, alpha=scale * loss.gain).t()
         slope = loss.slope(self.forward(theta, x), y).view(len(theta), self.outputs, -1)
         return layers.by_runs(slope, x).flatten(1).mul_(scale * loss.gain)
-
-    def arranged(self, theta: Tensor) -> Tensor:
-        return theta.T.contiguous().T if self.is_narrow else theta.contiguous()
 
     def new_module(self) -> nn.Module:
         return nn.Linear(self.inputs, self.outputs).to(self.sample)

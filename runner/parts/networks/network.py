@@ -92,10 +92,6 @@ class Network(ABC):
         """As runs of this seed need it."""
         return self
 
-    def arranged(self, theta: Tensor) -> Tensor:
-        """Laid out in memory as `gradient` is, which makes updates quicker."""
-        return theta.contiguous()
-
     def output_range(self) -> tuple[float, float]:
         """The outputs that it can give, whatever its parameters."""
         return -math.inf, math.inf
