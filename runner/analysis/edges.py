@@ -13,6 +13,11 @@ from runner.errors import UserError
 _OUTER_SHARE = 0.1  # draws never land on an interval's end, so this share of them is its edge
 _BACK, _ON = 10, 100  # a new range goes one power of ten back from the best, and two on
 _LEAST_FRACTION = 0.1  # below this, a user's own key is more likely a scale than a probability
+_PER_DECADE = 4  # values to each power of ten
+_WHOLE_FACTORS = (2, 4, 8)  # widths and batch sizes are tried by doubling
+# Where every run diverged: by what factor to look down from a known stable rate, or else from
+# the lowest that was tried, and with how many values.
+_BELOW_STABLE, _BELOW_TRIED, _LOWER_VALUES = 1e4, 1e8, 17
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,7 @@ def edge(key: str, settings: list[Setting], drawn: bool) -> Edge | None:
     steps: Iterable[float]
     whole = key != RATE and all(type(value) is int for value in tried)
     if whole:
-        steps = (best * n if up else math.ceil(best / n) for n in (2, 4, 8))
+        steps = (best * n if up else math.ceil(best / n) for n in _WHOLE_FACTORS)
     elif _is_fraction(key, run, tried):
         steps = (1 - (1 - best) / n if up else best * (4 - n) / 3 for n in (2, 3, 4))
     else:
@@ -58,13 +63,13 @@ def edge(key: str, settings: list[Setting], drawn: bool) -> Edge | None:
 
 
 def _by_ratios(key: str, best: float, up: bool, drawn: bool) -> Edge:
-    """Four values to each power of ten."""
-    step = 10**0.25
+    step = 10 ** (1 / _PER_DECADE)
     if up:
         around, beyond = (best / _BACK, best * _ON), (best * step, best * _ON)
     else:
         around, beyond = (best / _ON, best * _BACK), (best / _ON, best / step)
-    return Edge(_log_range(key, *around, 13, drawn), _log_range(key, *beyond, 8, drawn))
+    back, on = (round(_PER_DECADE * math.log10(ratio)) for ratio in (_BACK, _ON))
+    return Edge(_log_range(key, *around, back + 1 + on, drawn), _log_range(key, *beyond, on, drawn))
 
 
 def _lower_rates(run: Entry, lowest: float, drawn: bool) -> Edge | None:
@@ -73,8 +78,8 @@ def _lower_rates(run: Entry, lowest: float, drawn: bool) -> Edge | None:
         return None
     stable = run.result.max_stable_lr
     high = min(lowest, stable or math.inf)
-    low = high / (1e4 if stable else 1e8)
-    override = _log_range(RATE, float(f"{low:.3g}"), float(f"{high:.3g}"), 17, drawn)
+    low = high / (_BELOW_STABLE if stable else _BELOW_TRIED)
+    override = _log_range(RATE, float(f"{low:.3g}"), float(f"{high:.3g}"), _LOWER_VALUES, drawn)
     return Edge(override, override)
 
 

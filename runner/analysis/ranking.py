@@ -126,7 +126,7 @@ class Setting:
         if not self.pruned:
             return self.mean if self.scores else None
         alive = (run.result for run in self.runs if run.result.status in ("pruned", "finished"))
-        scores = [result.last_score(self.metric) for result in alive]
+        scores = [each.last_score(self.metric) for each in alive if each.epochs <= self.epochs]
         known = [score for score in scores if score is not None]
         return fmean(known) if known else None
 
@@ -141,7 +141,9 @@ class Setting:
 
     @property
     def epochs(self) -> int:
-        return max(run.result.epochs for run in self.runs)
+        """How far it came. Older repeats of a pruned setting may have gone past its cut."""
+        cuts = [run.result.epochs for run in self.runs if run.result.status == "pruned"]
+        return min(cuts) if cuts else max(run.result.epochs for run in self.runs)
 
     @cached_property
     def summary(self) -> dict[str, tuple[float, float | None]]:

@@ -11,7 +11,7 @@ from runner.commands.finish import Finished
 from runner.config.schema import patched
 from runner.data.load import Loader
 from runner.display.text import amended
-from runner.errors import UserError, counted, resumable
+from runner.errors import UserError, command, counted, resumable
 from runner.execution import grouping, hydra_job
 from runner.execution.setup import Setups
 from runner.execution.trainer import Trainer
@@ -88,6 +88,12 @@ def _planned(given: Path, epochs: int | None) -> tuple[Path, Plan, list[PlannedR
     """The plan's folder, the plan with the new epochs, and the runs that `given` stands for."""
     folder, plan, only = locate(given)
     runs = [only] if only else plan.runs
+    result = run_files.read_result(given) if only else None
+    if result and result.status == "pruned":
+        raise UserError(
+            f"{given} was pruned at epoch {result.epochs:,}, and stays as it is. "
+            f"To train that setting in full: {command('--config-dir', given / '.hydra')}"
+        )
     if epochs is not None:
         for run in runs:
             _extend(folder, run, epochs)

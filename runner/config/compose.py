@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +36,7 @@ class Composer:
         paths = [start / directory for directory in (*directories, "conf")]
         users = [path.resolve() for path in paths if path.is_dir()]
         self.name = name
-        self.session = Session([*users, YAML_ROOT / "conf"], _experiments())
+        self.session = Session([*users, YAML_ROOT / "conf"], YAML_ROOT / "experiments")
         self.templates: dict[tuple[str, ...], Template] = {}
         self._groups = set(self.session.groups())
 
@@ -150,10 +149,3 @@ class Composer:
 def _keys_of(config: DictConfig) -> list[str]:
     tree: Any = OmegaConf.to_container(config)
     return [key for key in dotted(tree) if not key.startswith("hydra.")]
-
-
-@cache
-def _experiments() -> dict[str, Any]:
-    """Hydra names a group after its folder, so experiments/ is handed to it as `experiment`."""
-    paths = (YAML_ROOT / "experiments").glob("*.yaml")
-    return {f"experiment/{path.name}": OmegaConf.load(path) for path in paths}

@@ -1,7 +1,8 @@
 """Every use of Hydra's and OmegaConf's private API. A new release of either is checked here."""
 
 import argparse
-from collections.abc import Iterator, Mapping, Sequence
+import copy
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -12,18 +13,22 @@ import hydra
 from hydra import version
 from hydra._internal import config_loader_impl
 from hydra._internal.callbacks import Callbacks
+from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra._internal.hydra import Hydra
 from hydra._internal.sources_registry import SourcesRegistry
 from hydra._internal.utils import create_config_search_path, get_args_parser
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
 from hydra.core.object_type import ObjectType
 from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
 from hydra.core.singleton import Singleton
+from hydra.plugins.config_source import ConfigResult
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.basecontainer import BaseContainer
 
 _IS_HYDRA_1_3 = hydra.__version__.startswith("1.3")
+_EXPERIMENT = "experiment"
 
 
 class Session:
@@ -33,14 +38,13 @@ class Session:
     are in place only inside `active`.
     """
 
-    def __init__(self, folders: Sequence[Path], extra_options: Mapping[str, DictConfig]) -> None:
-        """Files are looked for in `folders`, in order, and then in `extra_options`, by path."""
+    def __init__(self, folders: Sequence[Path], experiments: Path) -> None:
+        """Files are looked for in `folders`, in order, and last among the `experiments`."""
         plugins = Plugins.instance()  # finding them also puts their options in the ConfigStore
         stored = ConfigStore.instance().repo
-        self._singletons: dict[type, Any] = {
-            Plugins: plugins,
-            SourcesRegistry: SourcesRegistry.instance(),
-        }
+        sources = copy.deepcopy(SourcesRegistry.instance())
+        sources.register(_Experiments)
+        self._singletons: dict[type, Any] = {Plugins: plugins, SourcesRegistry: sources}
         self._resolvers: dict[str, Any] = {}
         self._is_active = False
 
@@ -48,6 +52,9 @@ class Session:
         search_path = create_config_search_path(f"file://{built_in}")
         for folder in reversed(users):
             search_path.prepend("user", f"file://{folder}", anchor=None)
+        search_path.append(
+            "main", f"{_Experiments.scheme()}://{experiments}", SearchPathQuery("main")
+        )
 
         hosts_resolvers = BaseContainer._resolvers
         BaseContainer._resolvers = self._resolvers  # to collect those that Hydra registers
@@ -55,7 +62,7 @@ class Session:
             with self._own_singletons():
                 if _IS_HYDRA_1_3:
                     version.setbase("1.3")
-                _fill_store(stored, extra_options, folders)
+                _fill_store(stored, folders, experiments)
                 self.loader = config_loader_impl.ConfigLoaderImpl(search_path)
                 self.hydra = Hydra("runner", self.loader)
         finally:
@@ -97,6 +104,30 @@ class Session:
             Singleton._instances = hosts
 
 
+class _Experiments(FileConfigSource):
+    """A folder of any name, as the group `experiment`. Hydra would name the group after it."""
+
+    @staticmethod
+    def scheme() -> str:
+        return "experiments"
+
+    def is_group(self, config_path: str) -> bool:
+        return config_path in ("", _EXPERIMENT)
+
+    def is_config(self, config_path: str) -> bool:
+        group, _, name = config_path.partition("/")
+        return group == _EXPERIMENT and super().is_config(name)
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        return super().load_config(config_path.removeprefix(f"{_EXPERIMENT}/"))
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        if not config_path:
+            return [] if results_filter == ObjectType.CONFIG else [_EXPERIMENT]
+        names = sorted(path.stem for path in Path(self.path).glob("*.yaml"))
+        return [] if results_filter == ObjectType.GROUP else names
+
+
 class _Clock:
     """The `now` resolver. As in Hydra, all runs of a launch see one time."""
 
@@ -107,13 +138,12 @@ class _Clock:
         return self.started.strftime(*arguments)
 
 
-def _fill_store(
-    stored: dict[str, Any], extra_options: Mapping[str, DictConfig], folders: Sequence[Path]
-) -> None:
+def _fill_store(stored: dict[str, Any], folders: Sequence[Path], experiments: Path) -> None:
     """Leave out each entry that has a file's name: Hydra would take it for that file's schema."""
 
     def has_file(path: str) -> bool:
-        return any((folder / path).is_file() for folder in folders)
+        is_experiment = (experiments / path.removeprefix(f"{_EXPERIMENT}/")).is_file()
+        return is_experiment or any((folder / path).is_file() for folder in folders)
 
     def without_files(entries: dict[str, Any], prefix: str) -> dict[str, Any]:
         kept = {}
@@ -124,12 +154,7 @@ def _fill_store(
                 kept[name] = entry
         return kept
 
-    store = ConfigStore.instance()
-    store.repo = without_files(stored, "") | {"hydra": stored["hydra"]}
-    for path, node in extra_options.items():
-        if not has_file(path):
-            group, _, name = path.rpartition("/")
-            store.store(group=group, name=name, node=node, package="_global_")
+    ConfigStore.instance().repo = without_files(stored, "") | {"hydra": stored["hydra"]}
 
 
 def flags_parser() -> argparse.ArgumentParser:

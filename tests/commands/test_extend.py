@@ -3,7 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import ROOT, planned, read_csv, train_all
+from support import ROOT, curve, planned, read_csv, train_all
 
 import runner
 from runner.execution.growth import Growth
@@ -134,3 +134,24 @@ def test_more_samples_go_on_with_the_sequence():
     runs = grown("sweep.samples=5")
     assert [(run.values, run.tree) for run in runs] == [(run.values, run.tree) for run in expected]
     assert len(grown("seed=2")) == 6
+
+
+def test_a_pruned_run_is_ended_for_every_command(cli, refused):
+    sweep = "task=multivariate", "dataset.rows=30", "train.epochs=9", "sweep.prune=true"
+    folder = train_all(*sweep, "optimizer.lr=1e-4,1e-3,0.01")[0].folder.parent
+    cut = folder / "0_lr-0.0001"
+    assert cli("resume", folder)[0] == 0 and "complete" in cli("resume", folder)[1]
+    assert "3 runs, 2 pruned" in cli("list", folder)[1]
+    assert "--config-dir" in refused("resume", cut, "train.epochs=20")
+    Path("rows.csv").write_text("x1,x2\n1,2\n")
+    assert "pruned at epoch 1" in cli("predict", cut, "rows.csv")[2]
+    assert curve(cut, "loss/train")[0] == [0, 1] and curve(cut, "(run finished)")[1] == [0]
+
+    # The old winner's first seed has finished, but its setting now loses at the first rung.
+    grown = runner.extend(folder, {"optimizer.lr": [0.03, 0.1], "seed": 1})
+    runs = [run for run in grown.runs if run.lr == 0.01]
+    assert sorted(run.status for run in runs) == ["finished", "pruned"]
+    assert grown.best.lr == 0.1 and grown.verdict["unfinished"] == grown.verdict["failed"] == 0
+    (row,) = (line for line in str(grown).splitlines() if line.split()[1:2] == ["0.01"])
+    at_cut = next(run for run in runs if run.status == "pruned").metrics["train_loss"]
+    assert f"{at_cut:.6g}" in row and row.endswith("pruned at 1")
