@@ -1,5 +1,5 @@
 # @package _global_
-# A tenth of the training targets are outliers. They drag the MSE fit away; L1 ignores them.
+# A fifth of the training targets are outliers. They drag the MSE fit away; L1 ignores them.
 defaults:
   - override /task: multivariate
   - override /scheduler: cosine
@@ -9,7 +9,7 @@ dataset:
   test_rows: 0
   weights: [2]  # one input, so that the fits are lines
   noise: 0.4
-  outliers: 0.1
+  outliers: 0.2
   val: 0.2  # clean rows to judge on
 train:
   epochs: 50

@@ -12,7 +12,7 @@ from runner import limits
 BLOCK = re.compile(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["tutorial", "tables", "python", "folders"])
+@pytest.mark.parametrize("page", ["tutorial", "tables", "python", "folders", "reports"])
 def test_examples(cli, page):
     printed, names = "", {}
     for language, title, body in BLOCK.findall((ROOT / f"docs/{page}.md").read_text("utf-8")):
@@ -27,7 +27,7 @@ def test_examples(cli, page):
         else:
             for command in re.findall(r"^python -m runner (.*)", body, re.MULTILINE):
                 status, printed, err = cli(*shlex.split(command))
-                assert status == 0, err
+                assert status == ("\nDiverged. " in printed), err
 
 
 def test_links_lead_somewhere():

@@ -12,7 +12,6 @@ from runner.analysis.values import EPOCHS, describe, key_of
 from runner.analysis.verdict import Verdict
 from runner.analysis.wording import explain, why_alone, why_apart
 from runner.display import grids
-from runner.display.progress import progress_bar as progress_bar
 from runner.display.recipe import recipe
 from runner.display.text import amended, short
 from runner.errors import command, counted, listing, shell_word

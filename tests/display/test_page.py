@@ -107,6 +107,10 @@ def test_users_text_stays_text_and_the_page_says_that_it_has_their_rows(visit):
     assert page.locator("body b, body img").count() == 0
     assert page.locator(".run .xtitle").nth(1).text_content().startswith(NASTY[:40])
     assert page.locator(".tables td", has_text=NASTY).count() == 2  # a weight and a class
+    counts = (
+        page.locator(".tables .card", has_text="Confusion").locator("td + td").all_inner_texts()
+    )
+    assert list(map(int, counts)) == np.ravel(sweep.best.confusion).tolist()
     assert "shows rows of your data" in page.inner_text("body")
     for name in sweep.best.metrics:
         assert page.get_by_role("button", name=name, exact=True).count() == 1

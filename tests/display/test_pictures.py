@@ -1,5 +1,6 @@
 """The PNG files, judged by their pixels, and the charts that they are drawn from."""
 
+import io
 import os
 import subprocess
 import sys
@@ -190,6 +191,32 @@ def test_pruned_runs_lie_where_they_were_cut_and_the_star_on_the_best():
     assert set(drawn[np.isfinite(drawn)]) == set(range(9))
 
 
+def test_a_legend_lies_under_the_plot_and_names_are_not_typeset():
+    unit = Axis("$a_{1$", 0, 1)
+    plain, named = (
+        np.asarray(Image.open(io.BytesIO(png.draw([Chart("", unit, unit, [line])]))))
+        for line in (Line(GRID, GRID, "#ff0000"), Line(GRID, GRID, "#ff0000", "_name"))
+    )
+    rows = np.nonzero(plain != named)[0]
+    assert len(rows) and rows.min() > 0.85 * len(plain)
+
+
+@pytest.mark.parametrize("logits", [np.log([1 / 3, 9]), np.log([[1, 1], [1, 18], [2, 1]])])
+def test_a_row_lies_at_its_predicted_probability(logits):
+    stage = stage_of([[0, 1]], classes=["a", "b", "c"][: len(logits)])
+    (dots,) = marks(fit.at_epoch(stage, 1, logits), Dots)
+    assert dots.x == pytest.approx([0.25, 0.9]) and dots.y.round().tolist() == [0, 1]
+
+
+def test_a_bar_spans_each_settings_repeats():
+    runs = train_all("task=linear", "train.epochs=2", "optimizer.lr=0.01,0.1", "seed=0,1,2")
+    scores, _ = SweepCharts(stored(runs[0].folder.parent)).overviews[0]
+    bars = labelled(scores, "range of repeats")
+    for rate in (0.01, 0.1):
+        own = [run.score() for run in runs if run.lr == rate]
+        assert bars.y[bars.x == rate][:2].tolist() == [min(own), max(own)]
+
+
 def test_values_are_ordered_as_numbers():
     assert axes.in_order([100, None, 5, "auto", 20, 5]) == [5, 20, 100, "auto", None]
     assert axes.in_order([[64], [8, 8], [128]]) == [[8, 8], [64], [128]]
@@ -207,6 +234,12 @@ def test_two_keys_give_a_heat_map_of_the_scores():
     assert cells.z == pytest.approx(axes.fraction(heat_map.bar.axis, scores))
     assert cells.runs.T.ravel().tolist() == [sweep.numbers[run.folder.name] for run in runs]
     assert curves.bar == heat_map.bar
+    Path("map.png").write_bytes(png.draw([replace(heat_map, marks=[cells])]))
+    best, worst = (pixels("map.png", colours.shades(colours.RAMP, [at])[0]) for at in (0.95, 0.05))
+    best, worst = (
+        np.compress(each[0] < 780, each, axis=1) for each in (best, worst)
+    )  # not the bar
+    assert best[0].mean() > worst[0].mean() + 100  # the highest rates win, and are the brightest
 
 
 def test_close_rivals_fill_the_plot_and_keep_their_colours():

@@ -17,6 +17,7 @@ from runner.tables.table import Array
 _MOST_CURVES = 120
 _MANY = 60  # from this many, curves are drawn thinner and dots smaller
 _OUTLYING = 100  # a loss this many times that of most settings is cut off, and marked
+_BLOWN_UP = 10  # times the highest starting loss
 _RIVALS_SHARE = 0.3  # of the axis, at least, lies between the best and the worst series' bests
 _TIED = 1.02  # unless they are as close as this, when there is no difference to show
 
@@ -98,7 +99,8 @@ class Overview:
 
         ceiling = math.inf
         if np.isfinite(self.scores).any():  # then a run that blows up need not be followed
-            ceiling = 10 * max(abs(curve[1, 0]) for b in bundles.values() for curve in b[::2])
+            starts = [curve[1, 0] for bundle in bundles.values() for curve in bundle[::2]]
+            ceiling = _BLOWN_UP * max(map(abs, starts))
         if self.metric == column:
             ceiling = min(ceiling, self._rivals_ceiling)
         mixed = len({run.result.loss for _, run in shown}) > 1

@@ -23,7 +23,7 @@ from runner.display.stored import Stored
 from runner.display.sweep_charts import SweepCharts
 from runner.display.web import run_panels, side_by_side, tables
 from runner.display.web.packing import Address, Packer
-from runner.errors import UserError, command
+from runner.errors import UserError, command, listing
 
 _HERE = Path(__file__).parent
 _PLOTLY_GOES_HERE = b"<!-- plotly -->"  # no user's text can spell it, as < is escaped
@@ -127,7 +127,7 @@ def _run_summary(stored: Stored) -> list[str]:
 def _facts(stored: Stored, result: Result) -> dict[str, str]:
     """What was run, on which data."""
     sources = dict.fromkeys(side_by_side.data_name(run) for run in stored.plan.runs)
-    facts = {"Data": ", ".join(list(sources)[:8]) + (", …" if len(sources) > 8 else "")}
+    facts = {"Data": listing(sources)}
     counts = [f"{n:,} {SPLIT_NAMES.get(name, name)}" for name, n in result.rows.items() if n]
     if counts and len(stored.verdict.rankings) == 1:
         facts["Rows"] = ", ".join(counts)
