@@ -235,11 +235,11 @@ def test_two_keys_give_a_heat_map_of_the_scores():
     assert cells.runs.T.ravel().tolist() == [sweep.numbers[run.folder.name] for run in runs]
     assert curves.bar == heat_map.bar
     Path("map.png").write_bytes(png.draw([replace(heat_map, marks=[cells])]))
-    best, worst = (pixels("map.png", colours.shades(colours.RAMP, [at])[0]) for at in (0.95, 0.05))
-    best, worst = (
-        np.compress(each[0] < 780, each, axis=1) for each in (best, worst)
-    )  # not the bar
-    assert best[0].mean() > worst[0].mean() + 100  # the highest rates win, and are the brightest
+    heights = []
+    for shade in colours.shades(colours.RAMP, np.array([0.05, 0.95])):  # dark, then bright
+        columns, rows = pixels("map.png", shade)
+        heights.append(rows[columns < 780].mean())  # further right lies the colour bar
+    assert heights[1] > heights[0] + 100  # weak decay, at the bottom, does best
 
 
 def test_close_rivals_fill_the_plot_and_keep_their_colours():
