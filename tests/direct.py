@@ -32,8 +32,8 @@ def config_of(dataset=PLANE, **sections):
 
 
 class Run:
-    def __init__(self, dataset=PLANE, **sections):
-        self.config = config_of(dataset, **sections)
+    def __init__(self, dataset=PLANE, config=None, **sections):
+        self.config = config or config_of(dataset, **sections)
         self.setup = Setups(Loader(Path.cwd())).get(self.config)
         self.problem, self.recipe = self.setup.problem, self.setup.recipe(self.config)
 

@@ -106,8 +106,8 @@ class Evidence:
         """Whether the optimum is known, and beats the saved weights on any validation rows."""
         if not self.validated or self.optimum_score is None:
             return self.solution.theta is not None
-        score = self.at_end(f"val_{self.rank_by}")
-        return not self.sign * score < self.sign * self.optimum_score  # also where either is NaN
+        score = self.scores.get(f"val_{self.rank_by}")
+        return score is None or not self.sign * score < self.sign * self.optimum_score  # or NaN
 
     @property
     def gap_is_closed(self) -> bool:

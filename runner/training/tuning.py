@@ -23,6 +23,9 @@ _STEEPEST = 1e30  # keeps that rate above 0 where the inputs' squares overflow
 _BELOW_BOUND = 1e-6
 _NEAR_BOUND = 0.95  # nearer still, a short trial cannot tell slow divergence from progress
 _PAST_BOUND = 1000  # a logistic loss can be this much flatter near its optimum
+_EPOCHS_TO_ARRIVE = 200  # a trial with fewer seldom sees a higher rate reach the optimum
+_WELL_WITHIN_BOUND = 0.4  # the quickest safe rate is never below half of the bound
+_RATES_WITHIN_BOUND = 6  # over so narrow a range, these lie a fifth apart
 
 _SECOND_LOOK = 2  # times the best, each way; with momentum or noise the loss is jagged in the rate
 _CAUTION = 0.5  # on the best rate of a shortened trial, since short runs favour high rates
@@ -53,6 +56,10 @@ def choose_rate(problem: Problem, recipe: Recipe, run: State, bound: Bound) -> f
     """The best rate for `run`, a stack of one at its start."""
     trial = Trial.affordable(problem, recipe, _aims_at_validation(problem, recipe))
     shortened = trial.sampled or trial.epochs < recipe.train.epochs
+    if bound.rate and shortened and _must_stay_within_bound(trial):
+        rates = bound.rate * np.geomspace(_WELL_WITHIN_BOUND, _NEAR_BOUND, _RATES_WITHIN_BOUND)
+        return _best_on_training_rows(trial, run, rates, bound.rate).rate
+
     low, high, trusted = _lowest_rate(problem, recipe), _HIGHEST, math.inf
     if bound.rate:
         if shortened:
@@ -85,6 +92,12 @@ def _aims_at_validation(problem: Problem, recipe: Recipe) -> bool:
     """A linear model that is to stop at its optimum ends with the same weights at any good rate."""
     to_optimum = problem.network.linear and recipe.train.tolerance and not recipe.train.patience
     return "val" in problem.splits and not to_optimum
+
+
+def _must_stay_within_bound(trial: Trial) -> bool:
+    """Whether the run is to reach its optimum, and the trial could prove no higher rate safe."""
+    too_short = trial.sampled or trial.epochs < _EPOCHS_TO_ARRIVE
+    return bool(trial.recipe.train.tolerance) and not trial.validated and too_short
 
 
 def _lowest_rate(problem: Problem, recipe: Recipe) -> float:

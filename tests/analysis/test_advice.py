@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ROOT, train, train_all, write_table
+from direct import Run
+from support import ROOT, planned, train, write_table
 
 PATIENT = "task=multivariate dataset.val=0.2 train.batch_size=null"
 
@@ -153,17 +154,17 @@ def test_without_an_optimum_convergence_claims_only_a_level_loss():
         "task=multivariate train.epochs=2",
         "task=linear loss=mse train.epochs=20",
         "task=linear",
-        "task=blobs dataset=moons train.epochs=10",
+        "task=blobs dataset=moons dataset.val=0 train.epochs=10",
     ],
 )
 def test_auto_matches_a_fine_sweep(overrides):
     def judged(run):
         losses = run.history["train_loss"]
-        return losses[-len(losses) // 10 :].mean() if run.loss == "l1" else losses[-1]
+        return losses[-len(losses) // 10 :].mean() if auto.loss == "l1" else losses[-1]
 
-    swept = train_all(*overrides.split(), "optimizer.lr=logspace(1e-7,10,200)")
-    best = min(judged(run) for run in swept if run.status == "finished")
     auto = train(*overrides.split(), "optimizer.lr=auto")
+    swept = Run(config=planned(*overrides.split())[0].config).train(*np.geomspace(1e-7, 10, 200))
+    best = min(judged(run) for run in swept if run.status == "finished")
     assert (
         auto.diagnosis == "converged" or judged(auto) <= (2 if auto.loss == "l1" else 1.05) * best
     )

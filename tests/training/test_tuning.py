@@ -137,3 +137,14 @@ def test_a_long_run_is_tried_on_a_sample_for_fewer_epochs_and_with_caution(outco
     assert trial.recipe.schedule.warmup < trial.epochs < 10_000
     outcomes(two_aims)
     assert chosen(run) == pytest.approx(0.005, rel=0.35)
+
+
+def test_a_large_table_gets_a_quick_search_within_the_bound(monkeypatch):
+    tried, train = [], Trial.train
+    monkeypatch.setattr(Trial, "train", lambda *args: tried.extend(args[-1]) or train(*args))
+    classifier = {"model": {"name": "logistic"}, "loss": {"name": "bce"}}
+    until_settled = {"epochs": 10_000, "tolerance": 1e-8, "dtype": "float64"}
+    run = Run(MOONS | {"rows": 5000, "standardize": True}, train=until_settled, **classifier)
+    (ending,) = run.train(chosen(run))
+    assert len(tried) < 10 and max(tried) < run.setup.bound(run.recipe).rate
+    assert ending.stop == Stop.TOLERANCE and ending.history["epoch"][-1] < 200
