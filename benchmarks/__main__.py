@@ -13,6 +13,7 @@ BENCHMARKS = {
     "checkpoints": "each_feature",
     "cluster": "on_cluster",
     "training": "training_alone",
+    "gpu": "training_alone",
     "auto": "auto_rate",
     "quality": "real_tables",
     "table_speed": "table_timing",

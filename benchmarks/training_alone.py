@@ -19,7 +19,7 @@ from runner.execution.request import Request
 from runner.execution.setup import Setups
 from runner.execution.workers import Work, in_process
 
-ROWS = 8192
+ROWS = 4096  # few enough that runner's history scores them all, as JAX's does
 
 
 def clusters(inputs, rows=ROWS):
@@ -143,11 +143,11 @@ def gpu():
         return
     name = torch.cuda.get_device_name()
     header(name, "Work", "runner", "Peer", "Its time", "Ratio", "Best losses")
-    sweeps = mlp([64, 128, 128], 64, 50), mlp([784, 256, 256], 64, 50), mlp([16, 32], 1024, 50)
+    sweeps = mlp([64, 128, 128], 64, 100), mlp([784, 256, 256], 64, 100), mlp([16, 32], 1024, 100)
     for title, overrides in sweeps:
         mine = apart(ours, (*overrides, "train.device=cuda"), 3)
         compare(title, mine, "JAX", apart(with_jax, overrides, 3))
     module = "model=custom", f"model._target_={__name__}.normed", "optimizer=adamw"
-    mine = apart(ours, (*on_clusters(64, 32, 50), *module, "train.device=cuda"), 3)
+    mine = apart(ours, (*on_clusters(64, 32, 100), *module, "train.device=cuda"), 3)
     title = "Own module with batch norm and dropout, 32 rates"
-    compare(title, mine, "plain torch, 2 runs timed", apart(plain_on_gpu, 32, 2, 50))
+    compare(title, mine, "plain torch, 2 runs timed", apart(plain_on_gpu, 32, 2, 100))

@@ -1,14 +1,12 @@
 """Trains stacks on a Dask cluster. Workers get tensors and return tensors, so they need no disk."""
 
-import ctypes
 import os
-import platform
 import sys
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -72,21 +70,8 @@ def _send_source_of_modules_in(origin: Path, problem: Problem, work: Work) -> No
 
 
 def _train(work: Work, problem: Problem) -> Slice:
-    _keep_freed_memory()
     torch.set_num_threads(1)  # Dask runs a task on each core
     return work.train(problem, _SLICE_SECONDS, sent=True)
-
-
-@cache
-def _keep_freed_memory() -> None:
-    """Dask's nanny has glibc return freed memory at once, which makes steps three times as slow.
-
-    These are the thresholds that glibc reaches by itself when left alone.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
-        ctypes.CDLL(None).mallopt(trim_threshold, 64 << 20)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
 
 
 @contextmanager

@@ -36,6 +36,12 @@ class Answers:
         """(K, N) classes."""
         return self.z > 0 if self.z.ndim == 2 else self.z.argmax(1)
 
+    @property
+    def hits(self) -> np.ndarray:
+        """(K,): how many rows get their own class."""
+        right = self.predicted == self.y.astype(self.predicted.dtype)
+        return right.view(np.uint8).sum(-1, dtype=np.uint32)  # quicker than summing booleans
+
     @cached_property
     def log_probabilities(self) -> Array:
         """(K, C, N)"""
@@ -86,8 +92,7 @@ class Accuracy(Metric):
     every_row = True
 
     def score(self, answers: Answers) -> Array:
-        actual = answers.y.astype(answers.predicted.dtype)
-        return np.count_nonzero(answers.predicted == actual, axis=-1) / len(actual)
+        return answers.hits / len(answers.y)
 
 
 @METRICS.add("auc")

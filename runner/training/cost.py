@@ -17,6 +17,7 @@ _UPDATE = 1e-9  # for each parameter of a run
 _CALL = 1e-5  # for each call of the forward pass, with its share of the rest of the step
 _USERS_CALL = 5e-5  # the same through autograd, and perhaps vmap
 _USERS_STEP = 1e-4  # of a user's optimizer or loss
+_GPU_GAIN = 300  # over one core, in arithmetic
 _KERNEL_SECONDS = 0.1  # to load LLVM and compile
 _KERNEL_ROW, _KERNEL_PRODUCT = 3e-9, 6e-10  # for one vector of runs: each row, and each input of it
 _KERNEL_PARAMETERS = 32  # at most, since its code has instructions for each
@@ -50,12 +51,17 @@ def pass_seconds(problem: Problem, rows: int, runs: int) -> float:
     network = problem.network
     reading = _READING * problem.train.x[0].numel()
     arithmetic = runs * (_VALUE * network.width + _PRODUCT * network.products)
-    return rows * (reading + arithmetic) * problem.train.y.element_size() / 4
+    return rows * (reading + arithmetic) * _dearness(problem)
+
+
+def _dearness(problem: Problem) -> float:
+    """Of its arithmetic, against float32 on one core."""
+    return problem.train.y.element_size() / 4 / (1 if problem.on_cpu else _GPU_GAIN)
 
 
 def arithmetic_seconds(problem: Problem, recipe: Recipe, runs: int) -> float:
     """The part of a step that grows with the stack."""
-    updating = _UPDATE * runs * problem.network.trainable
+    updating = _UPDATE * runs * problem.network.trainable * _dearness(problem)
     return pass_seconds(problem, rows_per_step(problem, recipe), runs) + updating
 
 
@@ -123,11 +129,11 @@ def steps_per_chunk(problem: Problem, recipe: Recipe, runs: int) -> int:
     per_row = _steps_per_row(problem, recipe)
     most = [
         int(_CHUNK_SECONDS / step_seconds(problem, recipe, runs)),
-        per_row * max(1, _STACK_VALUES // (runs * problem.network.size)),
+        per_row * max(1, _most_values(problem) // (runs * problem.network.size)),
     ]
     if recipe.train.patience or recipe.train.tolerance:
         most.append(_ROWS_PAST_A_STOP * per_row)
-    if problem.runs_code or recipe.optimizer.code:
+    if recipe.optimizer.code or (problem.runs_code and problem.on_cpu):
         most.append(_USERS_CHUNK)
     return max(1, min(most))
 
@@ -151,8 +157,14 @@ def stack_size(problem: Problem, recipe: Recipe) -> int:
     by_cache = _runs_in_cache(problem, recipe)
     history = _HISTORY_COLUMNS * (train.epochs // train.interval + 1)
     orders = problem.train.rows // 4 if recipe.steps_per_epoch(problem) > 1 else 1
-    by_memory = _STACK_VALUES // max(problem.network.size, history, orders)
+    on_device = _most_values(problem) // max(problem.network.size, orders)
+    by_memory = min(on_device, _STACK_VALUES // history)
     return max(1, min(by_cache, by_memory, _MOST_RUNS if problem.on_cpu else by_cache))
+
+
+def _most_values(problem: Problem) -> int:
+    """Of a stack's parameters or snapshots."""
+    return _STACK_VALUES if problem.on_cpu else problem.block_values
 
 
 def _runs_in_cache(problem: Problem, recipe: Recipe) -> int:

@@ -21,7 +21,7 @@ from runner.tables.table import Array
 
 CACHE_VALUES = 2**17  # outputs that fit a core's cache while they are worked on
 BLOCK_VALUES = 2**22  # that one forward pass may hold on the CPU, whatever the split's size
-_GPU_BLOCK_VALUES = 2**28
+_GPU_BYTES_PER_VALUE = 256  # of its memory, for each value of a block or a stack's parameters
 _SHARING_RUNS = 32  # enough to share the cost of reading rows that overflow the cache anyway
 
 
@@ -63,6 +63,24 @@ class Split:
         x, y = self.x[on_device], self.y[..., on_device]
         whole = Batch(x, y, self.whole.scale * self.rows / rows)
         return Split(x, y, self.truth[picked.numpy()], whole)
+
+
+class _LogitsOnGpu(Answers):
+    """They are fetched only for a metric that needs them. Accuracy, in every history, does not."""
+
+    def __init__(self, logits: Tensor, split: Split, classes: int) -> None:
+        vars(self).update(y=split.truth, classes=classes)
+        self.logits, self.targets = logits, split.y
+
+    @cached_property
+    def z(self) -> Array:
+        return self.logits.cpu().numpy()
+
+    @property
+    def hits(self) -> np.ndarray:
+        z, y = self.logits, self.targets
+        right = (z > 0) == y if z.dim() == 2 else z.argmax(1) == y.argmax(0)
+        return right.sum(-1).cpu().numpy()
 
 
 @dataclass(frozen=True)
@@ -115,16 +133,24 @@ class Problem:
             return self
         return replace(self, network=self.network.for_seed(seed))
 
+    @property
+    def block_values(self) -> int:
+        """How many values one forward pass may hold."""
+        if not self.train.x.is_cuda:
+            return BLOCK_VALUES
+        memory: int = torch.cuda.get_device_properties(self.train.x.device).total_memory
+        return memory // _GPU_BYTES_PER_VALUE
+
     def runs_per_block(self, rows: int) -> int:
         """How many runs to compute at once on this many rows."""
         values = rows * self.network.width
         if not self.on_cpu:
-            return max(1, _GPU_BLOCK_VALUES // values)
+            return max(1, self.block_values // values)
         return max(1, CACHE_VALUES // values, min(_SHARING_RUNS, BLOCK_VALUES // values))
 
     def outputs(self, theta: Tensor, x: Tensor) -> Iterator[Tensor]:
         """The network's outputs on all of `x`, for a block of runs at a time."""
-        most = BLOCK_VALUES if self.on_cpu else _GPU_BLOCK_VALUES
+        most = self.block_values
         sharing = min(len(theta), _SHARING_RUNS, most // (len(x) * self.network.outputs))
         runs = max(min(len(theta), self.runs_per_block(len(x))), sharing, 1)
         pieces = x.split(max(1, most // (runs * self.network.width)))
@@ -149,6 +175,8 @@ class Problem:
         return {name: np.concatenate(values, dtype=np.float64) for name, values in found.items()}
 
     def answers(self, z: Tensor, split: Split) -> Answers:
+        if z.is_cuda and self.classes and self.scaling.link == "identity":
+            return _LogitsOnGpu(z, split, self.classes)
         own = self.scaling.own_outputs(z.cpu().numpy(), per_class=z.dim() == 3)
         return Answers(own, split.truth, self.classes)
 
