@@ -1,0 +1,121 @@
+"""Sweeps of users' own modules against plain torch loops, and the memory that images take."""
+
+import json
+import statistics
+import tempfile
+import threading
+from pathlib import Path
+
+import joblib
+import numpy as np
+import psutil
+
+import runner
+from benchmarks import modules
+from benchmarks.timing import RUNNER, header, listed, process, row, secs, times
+
+RATES = np.geomspace(1e-4, 1e-2, 9).round(6).tolist()
+DECAYS = np.geomspace(1e-4, 1, 9).round(6).tolist()
+SETTINGS = len(RATES) * len(DECAYS)
+PEER_SETTINGS = 8  # at least, and a whole number for each core
+LIKE_LOSS = 1.25  # the two shuffle differently, which moves a typical loss by less than this
+
+# Title, module, form of the digits, epochs, and the speed-up to reach.
+WORK = [
+    ("MLP with batch norm and dropout", "mlp", "rows", 100, 5),
+    ("Small CNN", "cnn", "images", 40, 2),
+    ("LSTM", "Lstm", "sequences", 20, 1),
+    ("Attention", "Attention", "sequences", 10, 1),
+    ("Embeddings", "embeddings", "ids", 40, 1),
+    ("A million parameters", "million", "rows", 4, 1),
+]
+
+
+def networks():
+    title = f"Users' modules: digits, {SETTINGS} settings, batches of 32, AdamW"
+    header(title, "Module", "Epochs", "runner", "Plain loops", "Speed-up", "Target", "Their loss")
+    for work in WORK:
+        with tempfile.TemporaryDirectory() as scratch:
+            side_by_side(Path(scratch), *work)
+    print(
+        f"\nThe plain loops run {peer_settings()} of the settings on {joblib.cpu_count()} cores. "
+        f"Their training time, but not their start-up, is scaled up to {SETTINGS}. Their loss is "
+        "the best validation loss over runner's, as the median over those settings."
+    )
+    images()
+
+
+def peer_settings():
+    cores = joblib.cpu_count()
+    return min(SETTINGS, -(-PEER_SETTINGS // cores) * cores)
+
+
+def command(name, rows, epochs):
+    return (
+        *(*RUNNER, "task=table", "dataset=arrays", f"dataset.path={rows}", "dataset.test=0"),
+        *("model=custom", f"model._target_=benchmarks.modules.{name}", "loss=cross_entropy"),
+        *("optimizer=adamw", "train.batch_size=32", "train.patience=null"),
+        f"train.epochs={epochs}",
+    )
+
+
+def side_by_side(folder, title, name, form, epochs, target):
+    x, y = modules.digits(form)
+    np.savez(folder / "digits.npz", x=x, y=y)
+    ours = process(
+        *command(name, folder / "digits.npz", epochs),
+        *(f"optimizer.lr={listed(RATES)}", f"optimizer.weight_decay={listed(DECAYS)}"),
+        *("dataset.standardize=false", f"hydra.sweep.dir={folder / 'sweep'}", "-m"),
+        repeats=1,
+    )
+    runs = sorted(runner.load(folder / "sweep").runs, key=lambda run: (run.lr, run.weight_decay))
+    assert [run.status for run in runs] == ["finished"] * SETTINGS
+    shared = [runs[i] for i in np.linspace(0, SETTINGS - 1, peer_settings()).astype(int)]
+
+    train, val = runs[0].splits["train"], runs[0].splits["val"]
+    np.savez(folder / "split.npz", x[train], y[train], x[val], y[val])
+    job, settings = folder / "job.json", [(run.lr, run.weight_decay) for run in shared]
+    job.write_text(json.dumps([name, str(folder / "split.npz"), epochs, settings]))
+    peer = process("-m", "benchmarks.plain_loops", job, repeats=1)
+    losses, seconds = zip(*json.loads(job.read_text()), strict=True)
+    cores = min(joblib.cpu_count(), SETTINGS)
+    scaled = peer.seconds + statistics.mean(seconds) * (SETTINGS - len(shared)) / cores
+
+    pairs = zip(losses, shared, strict=True)
+    ratio = statistics.median(min(own) / run.history["val_loss"].min() for own, run in pairs)
+    assert 1 / LIKE_LOSS < ratio < LIKE_LOSS, f"{title}: the plain loops reach {ratio} of the loss"
+    cells = secs(ours.seconds), f"{secs(scaled)} (scaled)", times(scaled / ours.seconds)
+    row(title, epochs, *cells, f"{target}x", times(ratio))
+
+
+def images():
+    header("The small CNN on 20,000 images of 28 x 28, for an epoch", "Runs", "Time", "Memory")
+    rng = np.random.default_rng(0)
+    x, y = modules.digits("images")
+    picked = rng.integers(len(x), size=20_000)
+    enlarged = x.repeat(4, 2).repeat(4, 3)[picked, :, 2:30, 2:30]
+    with tempfile.TemporaryDirectory() as scratch:
+        rows = Path(scratch, "images.npz")
+        np.savez(rows, x=enlarged + rng.standard_normal(enlarged.shape, "float32"), y=y[picked])
+        for runs, rates in [(1, ["0.001"]), (16, ["logspace(1e-4,1e-2,16)", "-m"])]:
+            arguments = *command("cnn", rows, 1), f"optimizer.lr={rates[0]}", *rates[1:]
+            seconds, megabytes = with_all_memory(arguments)
+            row(runs, secs(seconds), f"{megabytes:,.0f} MB")
+    print("\nMemory is the peak of all its processes together, with shared pages counted once.")
+
+
+def with_all_memory(arguments):
+    done, peaks = threading.Event(), []
+
+    def watch():
+        while not done.wait(0.1):
+            try:
+                children = psutil.Process().children(recursive=True)
+                peaks.append(sum(child.memory_full_info().pss for child in children) / 2**20)
+            except psutil.Error:  # one has just ended
+                continue
+
+    threading.Thread(target=watch, daemon=True).start()
+    cost = process(*arguments, repeats=1)
+    done.set()
+    return cost.seconds, max(cost.megabytes, *peaks)
