@@ -175,6 +175,20 @@ class Constrained(Small):
         return super().forward(x)
 
 
+class ClipsLargeSlopes(Small):
+    """Its hook does nothing on the few rows of a rehearsal."""
+
+    def middle(self, h):
+        if h.requires_grad:
+            h.register_hook(lambda slope: slope / 2 if len(slope) == 10 else slope)
+        return h
+
+
+class RarelySkips(StochasticDepth):
+    def middle(self, h):
+        return h if self.training and torch.rand(()) < 0.15 else h + self.extra(h)
+
+
 class Rounded(Small):
     class StraightThrough(torch.autograd.Function):
         @staticmethod
@@ -250,6 +264,18 @@ class Causal(nn.Module):
         query, key, value = self.tokens(ids)[:, None].chunk(3, -1)
         mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         return self.last(mixed[:, 0, -1])
+
+
+class Padded(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.tokens, self.last = nn.Embedding(9, 4), nn.Linear(4, 1)
+        layer = nn.TransformerEncoderLayer(4, 2, 8, 0.0, batch_first=True)
+        self.encoder = nn.TransformerEncoder(layer, 1)
+
+    def forward(self, ids):
+        padding = (ids == 0) & (torch.arange(5) > 0)
+        return self.last(self.encoder(self.tokens(ids), src_key_padding_mask=padding)[:, 0])
 
 
 def embedded(**options):

@@ -1,5 +1,6 @@
 """Users' own parts give a plain torch loop's numbers: alone, in a sweep, and across a resume."""
 
+import pickle
 import pkgutil
 from functools import partial
 
@@ -10,6 +11,7 @@ from in_memory import assert_equal, new_setups, plain_loop, train, tree
 from torch import optim
 from torch.nn import functional
 
+from runner.config.schema import parse
 from runner.errors import UserError
 
 ADAMW = {"name": "adamw", "weight_decay": 0.2}
@@ -57,6 +59,8 @@ def compare(config, module, criterion, optimizer, columns=None):
         ("Sampling", "numbers", {}, 2),
         ("Branching", "numbers", {}, 1),
         ("Constrained", "numbers", {}, 1),
+        ("ClipsLargeSlopes", "numbers", {}, 1),
+        ("RarelySkips", "numbers", {}, 1),
         ("Rounded", "numbers", {}, 1),
         ("ChangesItsInput", "numbers", {}, 3),
         ("convolutional", "images", {}, 2),
@@ -69,6 +73,7 @@ def compare(config, module, criterion, optimizer, columns=None):
         ("Attentive", "sequences", {}, 3),
         ("Attentive", "sequences", {"dropout": 0.2}, 2),
         ("Causal", "ids", {}, 3),
+        ("Padded", "ids", {}, 3),
         ("embedded", "ids", {}, 3),
         ("embedded", "ids", {"padding_idx": 8}, 3),
         ("bag", "ids", {}, 3),
@@ -121,6 +126,33 @@ def test_losses(target, kind, options):
 def test_optimizers(target):
     config = tree(model=SMALL, optimizer={"_target_": target})
     compare(config, zoo.Small, functional.mse_loss, pkgutil.resolve_name(target), ["train_loss"])
+
+
+@pytest.mark.parametrize(("name", "kind"), [("convolutional", "images"), ("Small", "numbers")])
+def test_the_paths_for_large_float32_modules_give_the_same_numbers(monkeypatch, name, kind):
+    config = tree(kind, model={"_target_": f"zoo.{name}"}, train={"dtype": "float32"})
+    (small,) = train(config)
+    for threshold in ("layers.ONEDNN_LAYER", "layers.WIDE", "module._LARGE_IMAGES"):
+        monkeypatch.setattr(f"runner.parts.networks.{threshold}", 0)
+    (alone,), (stacked, _) = train(config), train(config, config)
+    assert stacked.stack_size == 2
+    assert_equal(alone, small, 1e-4)
+    assert_equal(stacked, small, 1e-4)
+
+
+def test_a_module_that_cannot_be_pickled_still_travels_to_a_worker():
+    (run,) = train(tree(model={"_target_": "zoo.weight_normed"}))
+    sent = pickle.loads(pickle.dumps(run.setup.problem))
+    assert sent.measure(run.theta[None], sent.train, ())["loss"] == run.history["train_loss"][-1]
+
+
+def test_an_id_beyond_the_table_never_finds_another_runs_row():
+    network = (
+        new_setups().get(parse(tree("ids", model={"_target_": "zoo.embedded"}))).problem.network
+    )
+    own_rows = torch.tensor([9, 0]).view(2, 1, 1).expand(2, 3, 5)
+    with pytest.raises(IndexError):
+        network.forward(network.start().repeat(2, 1), own_rows)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,8 @@
 import copy
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -23,7 +24,7 @@ _LARGE_IMAGES = 2**17  # values in a batch's pass, from which their layout matte
 
 
 class ModuleNetwork(Network):
-    """`self.module` only evaluates. A run that trains alone has a module of its own."""
+    """`self.module` only lends its code. A run in a plain loop has a module of its own."""
 
     def __init__(self, part: Own, sample: Tensor, outputs: int, dtype: str) -> None:
         build = usercode.locate("model", part.target)
@@ -35,8 +36,8 @@ class ModuleNetwork(Network):
         self.dtype = self.precision = getattr(torch, dtype)
         self.vmaps = False  # until a rehearsal has shown that vmap gives the module's own numbers
         self.dropout_orders: list[tuple[int, ...]] = []
+        self.seed = 0
         with usercode.seeded(0):
-            self.module = self.new_module().eval()
             self._lay_out(Layout.of(self.module))
             limits.PARAMETERS.check(self.size, "Use a smaller model.")
             with torch.no_grad(), probes.Effort(sample) as effort:
@@ -71,9 +72,17 @@ class ModuleNetwork(Network):
     def for_seed(self, seed: int) -> "ModuleNetwork":
         """A module may draw plain attributes too, which theta does not hold."""
         network = copy.copy(self)
-        with usercode.seeded(seed):
-            network.module = self.new_module().eval()
+        network.seed = seed
         return network
+
+    @cached_property
+    def module(self) -> nn.Module:
+        with usercode.seeded(self.seed), torch.inference_mode(False):
+            return self.new_module().eval()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy builds its own module, since not every module can be pickled."""
+        return {name: value for name, value in vars(self).items() if name != "module"}
 
     def start(self) -> Tensor:
         return self.read(self.new_module())

@@ -50,6 +50,7 @@ class Conduct(TorchFunctionMode):
     def __init__(self) -> None:
         self.dropout_orders: list[tuple[int, ...]] = []  # of each input's axes in memory
         self.reads_values = False  # into Python, where they may decide what is computed
+        self.hooks_slopes = False
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, arguments: Any = (), options: Any = None
@@ -58,6 +59,7 @@ class Conduct(TorchFunctionMode):
             x = arguments[0]
             self.dropout_orders.append(tuple(sorted(range(x.dim()), key=x.stride, reverse=True)))
         self.reads_values |= function in _READING
+        self.hooks_slopes |= function is Tensor.register_hook
         return function(*arguments, **options or {})
 
 

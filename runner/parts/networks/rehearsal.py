@@ -55,6 +55,8 @@ class Rehearsal:
         outside_torch = usercode.has_drawn_since(start, in_torch=False)
         if outside_torch or (draws and conduct.reads_values):
             reason = reason or "may take another path at random"
+        if conduct.hooks_slopes:
+            reason = reason or "puts a hook on a tensor that it computes"
         if reason is None:
             usercode.set_draws(start)
             reason = self._differs_under_vmap(module, theta)

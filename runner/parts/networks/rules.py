@@ -114,6 +114,11 @@ def _attend(stack: Vmapped, call: Call, *arguments: Any, **options: Any) -> Any:
         return call(*arguments, **options)
 
 
+def _never(stack: Vmapped, call: Call, *arguments: Any) -> bool:
+    """A transformer asks whether it may pack its padded rows, which cannot be batched."""
+    return False
+
+
 def _in_turn(stack: Vmapped, call: Call, *arguments: Any, **options: Any) -> Any:
     """One run after another. The runs still share the rest of the step."""
 
@@ -147,6 +152,8 @@ RULES: dict[Any, Rule] = {
     functional.embedding: _embed,
     functional.scaled_dot_product_attention: _attend,
     functional.multi_head_attention_forward: _attend,
+    torch._nested_tensor_from_mask_left_aligned: _never,
+    functional.bilinear: _in_turn,
     functional.embedding_bag: _in_turn,
     torch._weight_norm: _in_turn,
     torch.lstm: _in_turn,
