@@ -4,7 +4,7 @@ import sys
 BENCHMARKS = {
     "targets": "whole_process",
     "shapes": "whole_process",
-    "launchers": "whole_process",
+    "lightning": "whole_process",
     "scale": "whole_process",
     "start_up": "whole_process",
     "networks": "networks",
@@ -13,6 +13,9 @@ BENCHMARKS = {
     "checkpoints": "each_feature",
     "cluster": "on_cluster",
     "training": "training_alone",
+    "cores": "more_cores",
+    "pruning": "searching",
+    "search": "searching",
     "gpu": "training_alone",
     "auto": "auto_rate",
     "quality": "real_tables",

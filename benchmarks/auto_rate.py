@@ -2,6 +2,7 @@
 
 import tempfile
 import warnings
+from pathlib import Path
 
 import torch
 from lightning.pytorch.tuner import Tuner
@@ -9,8 +10,10 @@ from lightning.pytorch.tuner import Tuner
 import runner
 from benchmarks import lightning_way
 from benchmarks.timing import RUNNER, header, process, row, times
-from benchmarks.training_alone import prepared
-from runner.execution import start
+from benchmarks.training_alone import planned
+from runner.data.load import Loader
+from runner.execution.first_state import first_state
+from runner.execution.setup import Setups
 
 CASES = [
     "task=linear",
@@ -28,15 +31,18 @@ TIMED_ONLY = [
 
 def lightnings_rate(overrides, scratch):
     """From the same data, start, loss and momentum, with `lr_find`'s defaults."""
-    (job,), _, setup = prepared(*overrides)
-    config, problem = job.config, setup.problem
-    x, y = problem.train.x[:-1].T, problem.train.y[:, None]
+    config = planned(overrides)[0].config
+    setup = Setups(Loader(Path.cwd())).get(config)
+    problem, start = setup.problem, first_state(setup, [setup.recipe(config)], [config.seed])
+    x, y = problem.train.x[:, :-1], problem.train.y[:, None]
 
     def criterion(z, target):
-        return problem.loss.total(z.T, target[:, 0])[0] / (len(z) if problem.averaged else 1)
+        return problem.loss.total(z.T, target[:, 0])[0] / (
+            len(z) if problem.loss.reduction == "mean" else 1
+        )
 
     model = lightning_way.Model({"train": (x, y)}, criterion, 0.01, config.optimizer.momentum)
-    model.layer.load_state_dict(problem.network.parts(start.first_state(setup, [config]).theta[0]))
+    model.layer.load_state_dict(problem.network.state_dict(start.theta[0]))
     trainer = lightning_way.trainer(1000, logger=False, default_root_dir=scratch)
     torch.manual_seed(0)
     with warnings.catch_warnings(action="ignore"):

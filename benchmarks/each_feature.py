@@ -89,6 +89,7 @@ def features():
         )
         timed("task=logistic", "hydra.run.dir=run")
         timed("-m", "task=logistic", "optimizer.lr=logspace(1e-4,1,1000)", "hydra.sweep.dir=sweep")
+        row("`list`", "a run", timed("list", "run"), "1,000 runs", timed("list", "."))
         row("`report`", "a run", timed("report", "run"), "1,000 runs", timed("report", "sweep"))
         row(
             "`resume`, complete",
@@ -104,6 +105,23 @@ def features():
             timed("resume", "run", longer),
             "1,000 runs",
             timed("resume", "sweep", longer),
+        )
+        timed("-m", "task=logistic", "optimizer.lr=0.1,0.2", "hydra.sweep.dir=pair")
+        added = "optimizer.lr=2,3"
+        row(
+            "`extend` by two rates",
+            "2 runs",
+            timed("extend", "pair", added),
+            "1,000 runs",
+            timed("extend", "sweep", added),
+        )
+        search = "-m", "task=moons", "optimizer.lr=tag(log,interval(1e-4,1))", "sweep.prune=true"
+        row(
+            "`sweep.samples` with `sweep.prune`, on `moons`",
+            "9 settings",
+            timed(*search, "sweep.samples=9"),
+            "729 settings",
+            timed(*search, "sweep.samples=729"),
         )
         animate = "plot.animate=true"
         row(
@@ -136,7 +154,7 @@ def checkpoints():
 
     header("Checkpoints", "Work", "Time", "Checkpoints", "Their share")
     cases = {
-        "blobs, 512 rates, 200,000 epochs": "task=blobs train.epochs=200000 "
+        "blobs, 512 rates, 400,000 epochs": "task=blobs train.epochs=400000 "
         "optimizer.lr=logspace(1e-5,1,512)",
         "MLP 2-1024-1024-1, Adam": "task=blobs model=mlp model.hidden=[1024,1024] "
         "optimizer=adam train.epochs=600 seed=1",
@@ -152,6 +170,7 @@ def checkpoints():
         with (
             tempfile.TemporaryDirectory() as scratch,
             mock.patch.object(Stack, "checkpoint", timed),
+            mock.patch("runner.execution.sharing.cores", lambda: 1),
         ):
             began = time.perf_counter()
             runner.sweep(*overrides.split(), f"hydra.sweep.dir={scratch}")

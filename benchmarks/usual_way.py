@@ -1,4 +1,4 @@
-"""The usual way: Hydra's stock launcher, a plain torch loop on one thread, and SummaryWriter.
+"""The usual way: a Hydra job with a plain torch loop on one thread, and SummaryWriter.
 
 It logs losses and accuracies at the same epochs as runner, and draws no plots.
 """

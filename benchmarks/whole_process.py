@@ -1,10 +1,14 @@
 """Whole processes, with all of runner's files and plots, against the usual way."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from loky import cpu_count
 
 from benchmarks.timing import RUNNER, header, listed, process, row, secs, times
 from runner.config.overrides import logspace
 
+CORES = cpu_count()
+JOBLIB = "hydra/launcher=joblib", f"hydra.launcher.n_jobs={CORES}"
 USUAL = ("-m", "benchmarks.usual_way")
 LOGISTIC = "data=hours epochs=1000 lr=0.01"
 BLOBS = "data=blobs epochs=40000 momentum=0.8"
@@ -27,27 +31,31 @@ class Case:
         values = range(count) if "seed" in self.swept[0] else logspace(1e-5, self.top_rate, count)
         return ["-m", f"{self.swept[side]}={listed(values)}"] if self.runs > 1 else []
 
-    def peer_seconds(self, program=USUAL, extra=(), fewest=1):
+    def peer_seconds(self, program=USUAL):
         """Start-up is paid once; only the cost of further jobs is scaled."""
 
         def seconds(count):
             repeats = 3 if self.runs == 1 else 1
-            arguments = [*self.theirs.split(), *extra, *self.sweep(1, count)]
+            arguments = [
+                *self.theirs.split(),
+                *(JOBLIB if self.runs > 1 else ()),
+                *self.sweep(1, count),
+            ]
             flags = [word for word in arguments if word == "-m"]
             overrides = [word for word in arguments if word != "-m"]
             return process(*program, *flags, *overrides, repeats=repeats).seconds
 
         if self.timed == self.runs:
             return seconds(self.runs)
-        first, more = seconds(fewest), seconds(self.timed)
-        return first + (more - first) / (self.timed - fewest) * (self.runs - fewest)
+        first, more = seconds(CORES), seconds(self.timed)
+        return first + (more - first) / (self.timed - CORES) * (self.runs - CORES)
 
 
 TARGETS = [
     Case("`task=logistic`", "task=logistic", LOGISTIC),
     Case("`task=blobs`", "task=blobs", BLOBS),
     Case("`task=multivariate`, 64 rates", "task=multivariate", MULTIVARIATE, 64, 64),
-    Case("`task=blobs`, 64 rates", "task=blobs", BLOBS, 64, 6, top_rate=1),
+    Case("`task=blobs`, 64 rates", "task=blobs", BLOBS, 64, 8, top_rate=1),
     Case("`task=logistic`, 1,024 rates", "task=logistic", LOGISTIC, 1024, 64, top_rate=1),
 ]
 SHAPES = [
@@ -84,7 +92,8 @@ SHAPES = [
 
 
 def compare(title, cases):
-    header(title, "Work", "runner", "Memory", "The usual way", "Jobs timed", "Ratio")
+    """A sweep's peer uses every core, through joblib. A single run has nothing to share out."""
+    header(title, "Work", "runner", "Memory", "The usual way", "Its runs timed", "Ratio")
     for case in cases:
         ours = process(*RUNNER, *case.ours.split(), *case.sweep(0, case.runs))
         theirs = case.peer_seconds()
@@ -93,7 +102,7 @@ def compare(title, cases):
             secs(ours.seconds),
             f"{ours.megabytes:.0f} MB",
             secs(theirs),
-            case.timed,
+            "all" if case.timed == case.runs else f"{case.timed} of {case.runs:,}",
             times(theirs / ours.seconds),
         )
 
@@ -106,23 +115,19 @@ def shapes():
     compare("Other shapes", SHAPES)
 
 
-def launchers():
-    header("Other tools", "Work", "runner", "Peer", "Its time", "Jobs timed", "Ratio")
-    joblib = ("hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
-    for case, lightning_jobs in ((TARGETS[2], 4), (TARGETS[3], 2)):
+def lightning():
+    header("Lightning", "Work", "runner", "Lightning", "Its runs timed", "Ratio")
+    for case in TARGETS[2:4]:
         ours = process(*RUNNER, *case.ours.split(), *case.sweep(0, case.runs)).seconds
-        theirs = case.peer_seconds(extra=joblib, fewest=2)
+        few = replace(case, timed=2 * CORES)
+        theirs = few.peer_seconds(("-m", "benchmarks.lightning_way"))
         row(
             case.title,
             secs(ours),
-            "joblib launcher, 2 workers",
             secs(theirs),
-            case.timed,
+            f"{few.timed} of {case.runs}",
             times(theirs / ours),
         )
-        few = Case(**vars(case) | {"timed": lightning_jobs})
-        theirs = few.peer_seconds(("-m", "benchmarks.lightning_way"))
-        row(case.title, secs(ours), "Lightning", secs(theirs), few.timed, times(theirs / ours))
 
 
 def scale():
