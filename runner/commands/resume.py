@@ -15,7 +15,7 @@ from runner.errors import UserError, command, counted, resumable
 from runner.execution import grouping, hydra_job
 from runner.execution.setup import Setups
 from runner.execution.trainer import Trainer
-from runner.store import folders, history, opening, run_files, tensorboard
+from runner.store import folders, history, opening, run_files, sweeps, tensorboard
 from runner.store.plan import Plan, PlannedRun, locate
 from runner.store.trust import CLUSTER
 
@@ -125,6 +125,8 @@ def _train(
         address = plan.runs[0].config.cluster.address
     with Trainer(folder, plan, setups).using(address) as trainer:
         plan.write(folder)
+        if plan.sweep:
+            sweeps.withdraw_verdict(folder)
         with hydra_job.as_job(pending[0]):
             trainer.train(stacks, {run.name for run in pending})
 

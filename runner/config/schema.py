@@ -160,7 +160,7 @@ def parse(tree: Mapping[str, Any]) -> Config:
     return Config(
         task=str(_mapping(tree, "task").get("name", "run")),
         **{key: _typed(key, _mapping(tree, key)) for key in _SECTIONS},
-        lesson=tree.get("lesson"),
+        lesson=None if tree.get("lesson") is None else _mapping(tree, "lesson"),
         **checked(_TopLevel, plain, ""),
     )
 

@@ -24,7 +24,7 @@ _MAY_HOLD_COMMAS = (
     *names.LIST_KEYS,
     *names.TEXT_KEYS,
 )
-SAMPLES = "sweep.samples"
+SAMPLES, PRUNE = "sweep.samples", "sweep.prune"
 _NEAR_THE_END = 0.99731  # a share of an interval that is unlikely to land on a whole number
 
 
@@ -53,6 +53,8 @@ class Request:
                 _check_sweep(axis, may_sweep)
         overrides.refuse_overwritten(axes)
         sweep = multirun or any(axis.swept for axis in axes)
+        if not sweep and any(axis.text == f"{PRUNE}=true" for axis in axes):
+            raise UserError(f"{PRUNE} has no runs to choose between. Add -m and some values.")
         _check_hydras_settings(master.hydra)
         return cls(composer, axes, master, sweep, *_folder(composer, master, axes, sweep))
 

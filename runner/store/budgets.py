@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -27,10 +28,10 @@ def budget(run: PlannedRun, others: list[PlannedRun]) -> int:
     return min(int(other.tree["train"]["epochs"]) for other in peers or others)
 
 
-def is_behind(run: PlannedRun, result: Result) -> bool:
+def is_behind(result: Result, tree: dict[str, Any]) -> bool:
     """Whether the result is from before an extension that has not reached this run yet."""
     ran_its_course = result.status == "finished" and not result.stopped_by
-    return bool(ran_its_course and result.epochs < run.tree["train"]["epochs"])
+    return bool(ran_its_course and result.epochs < tree["train"]["epochs"])
 
 
 def keep_results(folder: Path, plan: Plan, runs: list[PlannedRun]) -> None:

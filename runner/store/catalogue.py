@@ -9,10 +9,11 @@ from typing import Any
 
 from runner.analysis.result import Result
 from runner.errors import UserError, counted
-from runner.store import files, migrations
+from runner.store import budgets, files, migrations
+from runner.store.plan import NAME as PLAN
 from runner.store.plan import of_copied_run
+from runner.store.run_files import RESULT, VERDICT
 
-_PLAN, _RESULT, _VERDICT = "plan.json", "result.json", "verdict.json"
 _START_OF_PLAN = 20_000  # characters; about ten times what a run takes
 
 
@@ -35,7 +36,7 @@ def records(root: Path) -> list[Record]:
 
 def _search(folder: Path) -> Iterator[Record]:
     """A sweep's runs, hidden folders and links are not looked into."""
-    signs = [folder / name for name in (_PLAN, _RESULT) if files.is_plain(folder / name)]
+    signs = [folder / name for name in (PLAN, RESULT) if files.is_plain(folder / name)]
     if signs:
         time = signs[0].stat().st_mtime
         try:
@@ -53,16 +54,18 @@ def _search(folder: Path) -> Iterator[Record]:
 
 
 def _read(folder: Path, time: float) -> Record:
-    verdict = files.read_json(folder / _VERDICT) if (folder / _VERDICT).exists() else {}
+    verdict = files.read_json(folder / VERDICT) if (folder / VERDICT).exists() else {}
     arguments, trees = _launch(folder, whole="runs" not in verdict)
     status, metric, score = "unfinished", "", None
     if verdict:
         status = _status_of_sweep(verdict, verdict.get("runs", len(trees)))
         metric, score = verdict.get("metric", ""), verdict.get("mean")
-    elif (folder / _RESULT).exists():
-        result = Result.from_json(files.read_json(folder / _RESULT))
+    elif (folder / RESULT).exists():
+        result = Result.from_json(files.read_json(folder / RESULT))
         status = (result.diagnosis or result.status).replace("_", " ")
-        if result.status == "finished":
+        if budgets.is_behind(result, trees[0]):
+            status = "unfinished"
+        elif result.status == "finished":
             metric, score = f"{result.ranking_split}_{result.rank_by}", result.last_score()
     return Record(
         folder,
@@ -78,7 +81,7 @@ def _read(folder: Path, time: float) -> Record:
 
 def _launch(folder: Path, whole: bool) -> tuple[list[str], list[dict[str, Any]]]:
     """The overrides as given, and the runs' configs: unless `whole`, perhaps only the first."""
-    path = folder / _PLAN
+    path = folder / PLAN
     if not files.is_plain(path):
         (run,) = of_copied_run(folder).runs
         return run.overrides, [run.tree]

@@ -56,7 +56,7 @@ def _admit_config(directory: Path, run: Path, config_name: str) -> None:
             unusual["an interpolation"] = "${...}"
         task = str(tree.get("task", {}).get("name"))  # names the new run's folder
         if task == ".." or Path(task).name != task:
-            unusual["task.name"] = task
+            unusual["the task"] = task
         names = trust.beyond(run, tree, checked_data=True)
     others = {entry.name for entry in directory.iterdir()} - _STORED_CONFIGS
     if others or config_name != "config":

@@ -15,6 +15,7 @@ from runner.store import files
 from runner.store.plan import PlannedRun
 
 RESULT = "result.json"
+VERDICT = "verdict.json"  # a sweep's result
 
 _ERROR = "error.txt"
 _SPARE_ERROR = "error.runner.txt"  # where the user has an error.txt of their own

@@ -15,8 +15,7 @@ from runner.analysis.wording import explain, why_apart
 from runner.errors import UserError, command
 from runner.store import budgets, events, files, history, run_files, tensorboard
 from runner.store.plan import Plan, run_name
-
-VERDICT = "verdict.json"
+from runner.store.run_files import VERDICT
 
 _FEW_NUMBERS = 200  # of weights and confusion counts, which take no more room than the rest
 
@@ -37,7 +36,7 @@ def read_verdict(folder: Path, plan: Plan) -> Verdict:
                     result.epochs,
                     budgets.as_of(budget, result, folder / run.name),
                 )
-        elif plan.sweep and budgets.is_behind(run, result):
+        elif plan.sweep and budgets.is_behind(result, run.tree):
             result = replace(result, status="interrupted", diagnosis=None)
         # A large sweep's weights need not all be in memory at once.
         result = replace(result, weights=None, optimum=None, truth=None, confusion=None)
@@ -119,6 +118,11 @@ def write(folder: Path, verdict: Verdict) -> None:
         labels = {key: show(value) for key, value in setting.values.items()}
         means[run_name(number, len(settings), labels)] = _mean_curves(folder, setting)
     tensorboard.write_means(folder, means)
+
+
+def withdraw_verdict(folder: Path) -> None:
+    """While a sweep trains on, its old verdict would pass it off as finished."""
+    (folder / VERDICT).unlink(missing_ok=True)
 
 
 def _cell(value: object) -> object:

@@ -18,6 +18,7 @@ from runner.store import files
 
 CLUSTER = "cluster.address"
 _DATA = "dataset.path"
+_MOST_ARGUMENTS = 6  # that a refusal shows
 
 # The keys under which an override can only choose a built-in option or set a plain value.
 _HARMLESS_KEY = re.compile(
@@ -90,7 +91,11 @@ def is_harmless(word: str) -> bool:
 
 
 def refusal(folder: Path, names: Mapping[str, Any]) -> UserError:
-    shown = listing((f"{key}={value}" for key, value in names.items()), most=8)
+    """Names all the code, since arguments could crowd it out, and the rest as far as it fits."""
+    leads_out = (*FUNCTION_KEYS, CLUSTER, _DATA)
+    main = [key for key in names if key in leads_out or key.endswith("._target_")]
+    keys = [*main, *(key for key in names if key not in main and not key.endswith(".name"))]
+    shown = listing((f"{key}={names[key]}" for key in keys), most=len(main) + _MOST_ARGUMENTS)
     return UserError(
         f"{folder} names {shown}, and you have not approved that on this machine. If you trust "
         "whoever made it, add --trust (from Python, trust=True). That is needed only once."

@@ -59,3 +59,14 @@ def test_runs_are_found_among_foreign_files(cli):
 def test_nothing_to_list(cli, refused):
     assert cli("list")[:2] == (0, "There are no runs under outputs.\n")
     assert "no folder nowhere" in refused("list", "nowhere")
+
+
+@pytest.mark.parametrize("name", ["run", "sweep"])
+def test_an_extension_that_was_stopped_shows_as_unfinished(cli, monkeypatch, name):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.chdir(shutil.copytree(OLD, "old"))
+    monkeypatch.setattr("runner.execution.trainer.Trainer.train", interrupt)
+    assert cli("resume", name, "train.epochs=50")[0] == 130
+    assert "unfinished" in cli("list", name)[1]

@@ -14,6 +14,8 @@ import pytest
         ("+optimizer.lrr=0.1", "Did you mean optimizer.lr?"),
         ("+dataset.rowz=5", "Did you mean dataset.rows?"),
         ("+sed=1", "Did you mean seed?"),
+        ("sweep.prune=true", "Add -m"),
+        ("-m seed=1,2 lesson=hello", "lesson"),
         ("+lr=0.5", "Did you mean optimizer.lr?"),
         ("+start=0.5", "Unknown key start"),
         ("task.lr=0.5 optimizer=adam", "task.lr has no effect"),

@@ -145,6 +145,12 @@ def test_code_put_into_the_users_own_plan_is_not_run_by_any_command(cli, refused
     assert not Path("imported").exists()
 
 
+def test_a_refusal_names_all_the_code_however_many_arguments_come_first():
+    tree = {"model": {**dict.fromkeys("abcdefghijk", 1), "_target_": "a.B"}, "rank_by": "c.d"}
+    message = str(trust.refusal(Path(), trust.named_by(tree)))
+    assert "model._target_=a.B" in message and "rank_by=c.d" in message
+
+
 def test_a_name_is_not_taken_for_code():
     tree = {"rank_by": "f1", "metrics": ["mae"], "dataset": {"target": "log_target_1"}}
     assert not trust.named_by(tree)
