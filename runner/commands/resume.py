@@ -15,7 +15,7 @@ from runner.errors import UserError, command, counted, resumable
 from runner.execution import grouping, hydra_job
 from runner.execution.setup import Setups
 from runner.execution.trainer import Trainer
-from runner.store import folders, history, opening, run_files, sweeps, tensorboard
+from runner.store import budgets, folders, history, opening, run_files, sweeps, tensorboard
 from runner.store.plan import Plan, PlannedRun, locate
 from runner.store.trust import CLUSTER
 
@@ -126,6 +126,7 @@ def _train(
     with Trainer(folder, plan, setups).using(address) as trainer:
         plan.write(folder)
         if plan.sweep:
+            budgets.keep_results(folder, plan, pending)
             sweeps.withdraw_verdict(folder)
         with hydra_job.as_job(pending[0]):
             trainer.train(stacks, {run.name for run in pending})

@@ -99,6 +99,14 @@ def test_a_run_that_trained_on_alone_ranks_as_it_stood(cli, stopping):
     assert status == 0 and "longer than the rest" not in out
 
 
+def test_a_run_that_trained_on_alone_keeps_a_score_that_its_history_lacks():
+    before = sweep_of("task=multivariate", "train.epochs=2", "loss=mse,l1")
+    verdict = before.verdict
+    runner.resume(before.best.folder, "train.epochs=4")
+    after = runner.load(before.folder).verdict
+    assert (after["metric"], after["mean"]) == ("train_rmse", verdict["mean"])
+
+
 def test_epochs_that_are_swept_are_ranked_together():
     verdict = sweep_of("train.epochs=2,20").verdict
     assert (verdict["best"], verdict["extended"]) == ({"train.epochs": 20}, {})
