@@ -1,4 +1,4 @@
-"""Folders that the first release wrote. Never write them again: they stand for users' own."""
+"""Folders that releases wrote. Never write them again: they stand for users' own."""
 
 import io
 import json
@@ -16,7 +16,7 @@ import runner
 
 @pytest.fixture(autouse=True)
 def kept():
-    for name in ("format1", "format1-more"):
+    for name in ("format1", "format1-more", "format2"):
         shutil.copytree(ROOT / "tests/fixtures" / name, name)
 
 
@@ -51,12 +51,13 @@ def test_a_run_taken_out_of_its_sweep_trains_on():
 
 
 @pytest.mark.parametrize("killed", [False, True])
-def test_an_interrupted_sweep_ends_as_an_unbroken_one_did(cli, killed):
-    os.chdir("format1-more")
+@pytest.mark.parametrize(("folder", "runs"), [("format1-more", "jobs"), ("format2", "runs")])
+def test_an_interrupted_sweep_ends_as_an_unbroken_one_did(cli, folder, runs, killed):
+    os.chdir(folder)
     names = "0_lr-0.01", "1_lr-0.03"
     if killed:  # only the checkpoint is there, which is then the only way to these numbers
         plan = json.loads(Path("interrupted/plan.json").read_text())
-        for run in plan["jobs"]:
+        for run in plan[runs]:
             run["tree"]["seed"] += 1
             shutil.rmtree(f"interrupted/{run['name']}")
         Path("interrupted/plan.json").write_text(json.dumps(plan))
@@ -66,14 +67,25 @@ def test_an_interrupted_sweep_ends_as_an_unbroken_one_did(cli, killed):
     assert not Path("interrupted/checkpoints").exists()
 
 
-def test_custom_code_needs_trust_once_and_then_goes_on_as_it_did(cli, refused):
-    os.chdir("format1-more")
+@pytest.mark.parametrize("folder", ["format1-more", "format2"])
+def test_custom_code_needs_trust_once_and_then_goes_on_as_it_did(cli, refused, change_user, folder):
+    change_user()
+    os.chdir(folder)
     assert cli("report", "custom")[0] == 0
     assert "--trust" in refused("predict", "custom", "table.csv")
     out = cli("predict", "custom", "table.csv", "--trust")[1]
     assert_same_table(io.StringIO(out), "custom-predictions.csv")
     assert cli("resume", "custom", "train.epochs=12")[0] == 0
     assert_same_table("custom/history.csv", "custom-12-epochs.csv")
+
+
+def test_format_2_fills_encodes_and_penalises_as_it_did(cli):
+    os.chdir("format2")
+    out = cli("predict", "linear/model.pt", "table.csv")[1]
+    assert_same_table(io.StringIO(out), "linear-predictions.csv")
+    run = runner.resume("linear", "train.epochs=12")
+    assert_same_table("linear/history.csv", "linear-12-epochs.csv")
+    assert len(run.splits["train"]) == run.rows["train"] and "band" in cli("list", ".")[1]
 
 
 def test_a_diverged_model_is_known_as_such(refused):
