@@ -12,6 +12,8 @@ from runner.training.problem import Batch
 
 _NEWTON_WORK = 2e9  # rows times parameters squared: about a second for ten steps
 _LP_CELLS = 200_000  # about a second
+_QP_STEPS = 3000  # about a second
+_QP_GAP = 1e-4  # relative, between the bounds on the optimum from above and below
 _NEWTON_STEPS = 200  # a well-posed problem takes under twenty
 _SETTLED = 1e-13  # a gain, relative to the starting loss, that is only rounding
 _FLAT = 1e-14  # a direction this much flatter than the steepest is left alone
@@ -37,9 +39,11 @@ TOO_LARGE = Solution(reason="The data is too large to solve cheaply, so the opti
 def solve(batch: Batch, basis: Tensor, loss: Loss, decay: float) -> Solution:
     """`batch` is in float64. `basis` (D + 1, rank) makes its inputs orthonormal."""
     x, y, _ = batch
-    if loss.straight_slopes and not decay:
+    if loss.straight_slopes:
         if x.numel() > _LP_CELLS:
             return TOO_LARGE
+        if decay:
+            return _by_quadratic_program(batch, loss, loss.straight_slopes, decay)
         return _by_linear_program(batch, basis, loss, loss.straight_slopes)
     if loss.hessian(x[:1].T, y[..., :1], y[..., :1]) is None:
         return Solution()
@@ -65,6 +69,28 @@ def _by_linear_program(
     fits_exactly = (x @ theta - y).abs().max() <= _SETTLED * size
     least = 0.0 if fits_exactly else float(loss.total((x @ theta)[None], y)) * scale
     return Solution(theta[None].numpy(), least, least)
+
+
+def _by_quadratic_program(
+    batch: Batch, loss: Loss, slopes: tuple[float, float], decay: float
+) -> Solution:
+    """The dual: each row's slope g lies between the two, and the weights are -scale X'g / decay."""
+    from scipy.optimize import Bounds, minimize
+
+    x, y, scale = batch.x.numpy(), batch.y.numpy(), batch.scale
+
+    def dual(g: Array) -> tuple[float, Array]:
+        z = x @ (g @ x) * (-scale / decay)
+        return g @ (y - z / 2), y - z
+
+    options = {"maxiter": _QP_STEPS, "ftol": 0, "gtol": 0}
+    found = minimize(dual, np.zeros(len(y)), jac=True, bounds=Bounds(*slopes), options=options)
+    theta = (found.x @ x) * (-scale / decay)
+    least = float(loss.total(torch.from_numpy(x @ theta)[None], batch.y)) * scale
+    objective = least + decay / 2 * theta @ theta
+    if objective + found.fun * scale > _QP_GAP * objective:
+        return Solution(reason="The quadratic program for the optimum did not finish.")
+    return Solution(theta[None], objective, least)
 
 
 class _Newton:

@@ -24,7 +24,7 @@ _ROTATED_INPUTS = 500  # with more, finding their principal axes costs more than
 
 
 class Fit(NamedTuple):
-    losses: Array  # (F,): each fold's mean, on the rows that it held out
+    losses: Array  # (F,): each fold's mean on the rows that it held out, above a perfect fit's
     weights: Array  # (F, C, D + 1)
 
 
@@ -34,6 +34,7 @@ class Folds:
         self.x, y = problem.train.x, problem.train.y
         self.held, self.kept = _divided(problem)  # (F, rows)
         self.held_y, self.kept_y = (y[..., rows].movedim(-2, 0) for rows in (self.held, self.kept))
+        self.least = self.loss.least(y) / len(self.x)  # a perfect fit's, which need not be 0
         self.theta = self.x.new_zeros(len(self.held), self.network.size)
         self.axes, self.spread = None, self.x.square().mean(0)
         if self.x.shape[1] <= _ROTATED_INPUTS:
@@ -46,7 +47,8 @@ class Folds:
             z = self._outputs(self.theta)
             totals = self.loss.total(z.gather(-1, _for_each_output(self.held, z)), self.held_y)
         weights = self.theta.view(len(self.theta), -1, self.x.shape[1])
-        return Fit(totals.double().cpu().numpy() / self.held.shape[1], weights.cpu().numpy())
+        losses = totals.double().cpu().numpy() / self.held.shape[1] - self.least
+        return Fit(losses, weights.cpu().numpy())
 
     def _minimise(self, penalty: float) -> None:
         value, gradient = self._objective(self.theta, penalty)
@@ -73,7 +75,7 @@ class Folds:
         z, rows = self._outputs(theta), self.kept.shape[1]
         positions = _for_each_output(self.kept, z)
         kept = z.gather(-1, positions)
-        value = float(self.loss.total(kept, self.kept_y).sum()) / rows
+        value = float(self.loss.total(kept, self.kept_y).sum()) / rows - self.least * len(z)
         slope = z.zero_().scatter_(-1, positions, self.loss.slope(kept, self.kept_y))
         gradient = (slope @ self.x).flatten(1) * (self.loss.gain / rows)
         return value + penalty / 2 * _dot(theta, theta), gradient + penalty * theta

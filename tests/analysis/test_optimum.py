@@ -60,7 +60,9 @@ def test_least_absolute_deviations():
     )
     found, loss = optimum(x, y, "loss=l1")
     assert found == pytest.approx(primal.x[:4]) and loss == pytest.approx(primal.fun / n)
-    assert optimum(x, y, "loss=l1", "optimizer.weight_decay=0.1") is None
+    svr = LinearSVR(C=1 / (0.1 * n), fit_intercept=False, tol=1e-9, max_iter=10**7).fit(a, y)
+    found, _ = optimum(x, y, "loss=l1", "optimizer.weight_decay=0.1")
+    assert found == pytest.approx(svr.coef_, abs=1e-3)
 
 
 @pytest.mark.parametrize("delta", [0.01, 1])
