@@ -20,6 +20,7 @@ _LEAST_WEIGHTS_SHARE = 0.1  # below it, the weights are small only because they 
 _MOST_DECAY = 100.0  # leaves little but a constant
 _LEAST_DECAY = 1e-5  # under less, descent takes over 10,000 steps to the optimum
 _CLEAR_GAIN = 0.02  # of the held-out loss; less is not worth giving up the textbook's weights
+_SURE_GAIN = 0.3  # needs no test, which a disaster in a single fold would fail by its own spread
 _COLLINEAR = 1e-4  # the variance along a direction of standardized inputs, in which they agree
 # Folds without a surprising row favour ever surer models. This is the loss that one would add.
 _SURPRISE = 4.0
@@ -113,7 +114,9 @@ def _mean_loss(fit: Fit) -> float:
 
 def _is_clearly_worse(fit: Fit, other: Fit, least_gain: float) -> bool:
     excess = fit.losses - other.losses
-    return bool(excess.mean() > max(least_gain * abs(_mean_loss(other)), _standard_error(excess)))
+    size = abs(_mean_loss(other))
+    doubt = min(_standard_error(excess), _SURE_GAIN * size)
+    return bool(excess.mean() > max(least_gain * size, doubt))
 
 
 def _standard_error(values: Array) -> float:
