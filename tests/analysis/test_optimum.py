@@ -3,6 +3,7 @@ import pytest
 from scipy.optimize import linprog, minimize
 from scipy.special import huber
 from sklearn import linear_model, metrics
+from sklearn.svm import LinearSVR
 from support import train, train_all, weights, write_table
 
 RAW = (
