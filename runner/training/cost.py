@@ -87,14 +87,14 @@ def _measuring_seconds(problem: Problem, recipe: Recipe, runs: int) -> float:
 def training_seconds(problem: Problem, recipe: Recipe, runs: int) -> tuple[float, float]:
     """For a stack of about so many runs: what the stack pays once, and what each run adds."""
     steps = expected_epochs(recipe.train) * recipe.steps_per_epoch(problem)
-    if kernel_pays(problem, recipe, runs):
+    if linear_kernel_pays(problem, recipe, runs):
         step = _kernel_seconds(problem, recipe, runs) + _measuring_seconds(problem, recipe, runs)
         return _KERNEL_SECONDS, steps * step / runs
     shared = step_seconds(problem, recipe, 0)
     return steps * shared, steps * (step_seconds(problem, recipe, runs) - shared) / runs
 
 
-def kernel_pays(problem: Problem, recipe: Recipe, runs: int) -> bool:
+def linear_kernel_pays(problem: Problem, recipe: Recipe, runs: int) -> bool:
     """Whether compiled steps would save more time than compiling them takes."""
     network = problem.network
     small = network.linear and network.outputs == 1 and network.size <= _KERNEL_PARAMETERS
@@ -103,6 +103,14 @@ def kernel_pays(problem: Problem, recipe: Recipe, runs: int) -> bool:
     in_torch = fixed_seconds(problem, recipe) + arithmetic_seconds(problem, recipe, runs)
     steps = expected_epochs(recipe.train) * recipe.steps_per_epoch(problem)
     return steps * (in_torch - _kernel_seconds(problem, recipe, runs)) > _KERNEL_SECONDS
+
+
+def update_kernel_pays(problem: Problem, recipe: Recipe, runs: int) -> bool:
+    """The same for the update alone. Torch spends a few calls on each of an optimizer's slots."""
+    if not problem.on_cpu or recipe.optimizer.code or problem.habits.alone_because:
+        return False
+    saved = len(recipe.optimizer.slots) * (_CALL + _UPDATE * runs * problem.network.trainable / 2)
+    return expected_epochs(recipe.train) * recipe.steps_per_epoch(problem) * saved > _KERNEL_SECONDS
 
 
 def kernel_lanes(problem: Problem) -> int:

@@ -17,7 +17,7 @@ from runner.training.steps import Snapshot, StackedSteps, Steps
 from runner.training.stopping import watch
 
 if TYPE_CHECKING:
-    from runner.training.kernels.steps import KernelSteps
+    from runner.training.kernels.linear_steps import LinearSteps
 
 
 class Loop:
@@ -25,7 +25,6 @@ class Loop:
         """Works on a copy of `state`."""
         self.problem, self.recipe = problem, recipe
         self.state = state.to(problem.train.x.device)
-        self.compiles = cost.kernel_pays(problem, recipe, len(state))
         self._drop_stopped_runs()
 
     def advance(self, seconds: float = math.inf, until: int | None = None) -> list[Records]:
@@ -70,10 +69,10 @@ class Loop:
     def _drop_stopped_runs(self) -> None:
         """From here on they cost nothing."""
         self.running = self.state.running
-        self.steps: Steps | KernelSteps | None = None
+        self.steps: Steps | LinearSteps | None = None
         if self.running:
-            arguments = self.problem, self.recipe, self.state.select(self.running)
-            self.steps = (self.compiles and _compiled(*arguments)) or steps_for(*arguments)
+            running = self.state.select(self.running)
+            self.steps = _quickest_steps(self.problem, self.recipe, running, len(self.state))
 
     def _save(self) -> None:
         if self.steps:
@@ -97,11 +96,20 @@ def steps_for(problem: Problem, recipe: Recipe, state: State) -> Steps:
     return (StackedSteps if problem.on_cpu else GraphSteps)(problem, recipe, state)
 
 
-def _compiled(problem: Problem, recipe: Recipe, state: State) -> "KernelSteps | None":
-    from runner.training.kernels.steps import KernelSteps, kernel_for  # loads LLVM
+def _quickest_steps(
+    problem: Problem, recipe: Recipe, state: State, runs: int
+) -> "Steps | LinearSteps":
+    """`runs` counts the stopped ones too. Kernels load LLVM, so they are imported on demand."""
+    if cost.linear_kernel_pays(problem, recipe, runs):
+        from runner.training.kernels.linear_steps import LinearSteps, linear_kernel
 
-    kernel = kernel_for(problem, recipe, state)
-    return KernelSteps(problem, recipe, state, kernel) if kernel else None
+        if kernel := linear_kernel(problem, recipe, state):
+            return LinearSteps(problem, recipe, state, kernel)
+    if cost.update_kernel_pays(problem, recipe, runs):
+        from runner.training.kernels.update import FusedSteps
+
+        return FusedSteps(problem, recipe, state)
+    return steps_for(problem, recipe, state)
 
 
 def is_done(problem: Problem, recipe: Recipe, state: State) -> bool:

@@ -93,8 +93,12 @@ class StackedSteps(Steps):
     def step(self, batch: Batch, count: Tensor | int, wants_norm: bool) -> Tensor | None:
         gradient = self.network.gradient(self.theta, batch.x, batch.y, self.loss, batch.scale)
         norm = gradient.norm(dim=1) if wants_norm else None
-        descend(self.optimizer, self.learned, gradient, self.slots, self.each, count)
+        clip(self.optimizer, gradient, self.each)
+        self.update(gradient, count)
         return norm
+
+    def update(self, gradient: Tensor, count: Tensor | int) -> None:
+        self.optimizer.update(self.learned, gradient, self.slots, self.each, count)
 
     def take(self, stop: int) -> list[Snapshot]:
         needs_autograd = self.network.code or self.loss.needs_autograd
@@ -112,19 +116,11 @@ class StackedSteps(Steps):
         """The state holds the very tensors that the steps change."""
 
 
-def descend(
-    optimizer: Optimizer,
-    theta: Tensor,
-    gradient: Tensor,
-    slots: Tensors,
-    each: Tensors,
-    count: Tensor | int,
-) -> None:
-    """Clip each run's gradient, and update its parameters in place."""
+def clip(optimizer: Optimizer, gradient: Tensor, each: Tensors) -> None:
+    """Shorten each run's gradient, in place, to its `optimizer.clip`."""
     if optimizer.clip:
         norm = gradient.norm(dim=1, keepdim=True)
         gradient.mul_((each["clip"] / (norm + _CLIP_GUARD)).clamp_(max=1))
-    optimizer.update(theta, gradient, slots, each, count)
 
 
 def check_recipe(problem: Problem, recipe: Recipe) -> None:
@@ -144,6 +140,12 @@ def with_largest_settings(optimizer: Optimizer, state: State) -> Optimizer:
     largest: dict[str, Any] = {key: float(values.max()) for key, values in state.settings.items()}
     largest["clip"] = largest["clip"] if state.settings["clip"].isfinite().any() else None
     return replace(optimizer, **largest)
+
+
+def with_needed_terms(largest: Optimizer) -> Optimizer:
+    """Its values are 0 or 1, so that it is equal for all the stacks that need the same terms."""
+    terms: dict[str, Any] = {key: float(bool(getattr(largest, key))) for key in largest.per_run}
+    return replace(largest, **terms)
 
 
 def coefficients(optimizer: Optimizer, state: State, like: Tensor) -> Tensors:

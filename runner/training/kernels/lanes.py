@@ -1,7 +1,7 @@
 """Stand-ins for tensors, whose methods write LLVM instructions.
 
-A value is a vector register with one run in each lane. Lanes never meet, so a run's numbers do not
-depend on its company.
+A value is a vector register, with a run or a parameter in each lane. Lanes never meet, so a run's
+numbers do not depend on its company.
 """
 
 import math
@@ -37,19 +37,22 @@ PRECISIONS = {
 class Vectors:
     """Writes the instructions for one kind of vector."""
 
-    def __init__(self, builder: ir.IRBuilder, precision: Precision, lanes: int) -> None:
+    def __init__(
+        self, builder: ir.IRBuilder, precision: Precision, lanes: int, are_runs: bool = True
+    ) -> None:
+        self.are_runs = are_runs  # or else parameters
         self.builder, self.precision, self.lanes = builder, precision, lanes
         self.type = ir.VectorType(precision.number, lanes)
 
     def constant(self, number: float) -> ir.Value:
         return ir.Constant(self.type, [float(number)] * self.lanes)
 
-    def spread(self, scalar: ir.Value) -> "Lanes":
-        """One number from memory, in every lane."""
-        index = ir.IntType(32)
-        first = self.builder.insert_element(self.constant(0), scalar, index(0))
-        everywhere = ir.Constant(ir.VectorType(index, self.lanes), None)
-        return Lanes(self, [self.builder.shuffle_vector(first, first, everywhere)])
+    def spread(self, numbers: list[ir.Value]) -> "Lanes":
+        """Each of them in every lane."""
+        builder, index = self.builder, ir.IntType(32)
+        first_lane = ir.Constant(ir.VectorType(index, self.lanes), None)
+        firsts = [builder.insert_element(self.constant(0), number, index(0)) for number in numbers]
+        return Lanes(self, [builder.shuffle_vector(each, each, first_lane) for each in firsts])
 
     def sqrt(self, x: ir.Value) -> ir.Value:
         module, name = self.builder.module, f"llvm.sqrt.v{self.lanes}f{self.precision.bits}"
@@ -106,7 +109,12 @@ class Lanes:
 
     def sum(self, dim: int, keepdim: bool) -> "Lanes":
         """Over the parameters."""
-        return reduce(Lanes.__add__, (Lanes(self.vectors, [value]) for value in self.values))
+        if not self.vectors.are_runs:
+            raise TypeError("Only a few of the parameters are at hand.")
+        return reduce(Lanes.__add__, self.unbind())
+
+    def unbind(self) -> list["Lanes"]:
+        return [Lanes(self.vectors, [value]) for value in self.values]
 
     def norm(self, dim: int, keepdim: bool) -> "Lanes":
         return self.square().sum(dim, keepdim).sqrt()

@@ -1,9 +1,7 @@
-"""Takes a stack's steps with a kernel."""
+"""Takes the steps of a stack of small linear models, with the kernel of linear.py."""
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,25 +9,28 @@ from torch import Tensor
 
 from runner.training import cost
 from runner.training.batches import Batches
-from runner.training.kernels.linear import Kernel, Shape, kernel
+from runner.training.kernels.function import Kernel, compiled
+from runner.training.kernels.linear import LinearWriter
 from runner.training.problem import Problem
 from runner.training.recipe import Recipe
 from runner.training.state import State
-from runner.training.steps import Snapshot, coefficients, slots_like, with_largest_settings
+from runner.training.steps import (
+    Snapshot,
+    coefficients,
+    slots_like,
+    with_largest_settings,
+    with_needed_terms,
+)
 
 
-def kernel_for(problem: Problem, recipe: Recipe, state: State) -> Kernel | None:
-    optimizer = with_largest_settings(recipe.optimizer, state)
-    # Other values would give the same code, so they need not be compiled again.
-    terms: dict[str, Any] = {key: float(bool(getattr(optimizer, key))) for key in optimizer.per_run}
+def linear_kernel(problem: Problem, recipe: Recipe, state: State) -> Kernel | None:
+    optimizer = with_needed_terms(with_largest_settings(recipe.optimizer, state))
     names = tuple(optimizer.coefficients(state.settings))
     size, lanes = problem.network.size, cost.kernel_lanes(problem)
-    return kernel(
-        Shape(problem.loss, replace(optimizer, **terms), names, size, problem.precision, lanes)
-    )
+    return compiled(LinearWriter(problem.loss, optimizer, names, size, problem.precision, lanes))
 
 
-class KernelSteps:
+class LinearSteps:
     """Runs go through the kernel in B blocks of L lanes. A block's runs see the same rows."""
 
     def __init__(self, problem: Problem, recipe: Recipe, state: State, kernel: Kernel) -> None:
@@ -55,17 +56,17 @@ class KernelSteps:
         start, per_epoch = self.state.step, self.batches.per_epoch
         counts = np.arange(start + 1, stop + 1)
         ends_row = self.recipe.ends_row(self.problem, counts)
-        spans, numbers = self._tables(counts, ends_row)
+        spans, factors = self._tables(counts, ends_row)
         blocks, _, size, lanes = self.numbers.shape
         taken = self.x.new_empty(blocks, ends_row.sum() + 1, size, lanes)
         arrays = zip(self.numbers, self.each, taken, strict=True)
         addresses = [[array.data_ptr() for array in block] for block in arrays]
         rows = self.x.data_ptr(), self.y.data_ptr()
+        tables = spans.ctypes.data, factors.ctypes.data
         for steps, orders in self._stretches(start, stop):
-            tables = spans[steps].ctypes.data, numbers[steps].ctypes.data
             for (state, each, snapshots), order in zip(addresses, orders, strict=True):
                 arguments = state, each, *rows, order.data_ptr(), *tables, snapshots
-                self.kernel.run(steps.stop - steps.start, *arguments)
+                self.kernel.run(steps.start, steps.stop, *arguments)
         self.state.step = stop
         epochs = (counts[ends_row] // per_epoch).tolist()
         thetas = self._by_run(taken[:, :-1])
@@ -86,7 +87,7 @@ class KernelSteps:
         return [block + block[-1:] * (lanes - len(block)) for block in blocks]
 
     def _tables(self, counts: np.ndarray, ends_row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The kernel's `spans` and `numbers`."""
+        """The kernel's `spans` and `factors`."""
         batches, schedule = self.batches, self.recipe.schedule
         batch = (counts - 1) % batches.per_epoch
         begin = batch * batches.size
@@ -101,16 +102,16 @@ class KernelSteps:
         spans = np.stack([begin, end, ends_row.cumsum() - ends_row], axis=1, dtype=np.int64)
         return spans, np.stack([scale, factor, counts], axis=1, dtype=self.problem.precision)
 
-    def _stretches(self, start: int, stop: int) -> Iterator[tuple[slice, list[Tensor]]]:
+    def _stretches(self, start: int, stop: int) -> Iterator[tuple[range, list[Tensor]]]:
         """Steps, counted from `start`, for which the rows keep their order; and each block's."""
         if not self.shuffles:
-            yield slice(0, stop - start), [torch.arange(len(self.x))] * len(self.seed_of_block)
+            yield range(0, stop - start), [torch.arange(len(self.x))] * len(self.seed_of_block)
             return
         per_epoch = self.batches.per_epoch
         for epoch in range(start // per_epoch, (stop - 1) // per_epoch + 1):
             first, last = max(start, epoch * per_epoch), min(stop, (epoch + 1) * per_epoch)
             orders = self.batches.orders(epoch)
-            yield slice(first - start, last - start), [orders[seed] for seed in self.seed_of_block]
+            yield range(first - start, last - start), [orders[seed] for seed in self.seed_of_block]
 
     def _by_run(self, blocks: Tensor) -> Tensor:
         """(B, n, P, L) -> (n, K, P)"""
