@@ -41,6 +41,11 @@ def log_cosh(output, target):
     return (output - target).cosh().log()
 
 
+def relative(output, target):
+    """Unlike most losses, it changes when both are shifted."""
+    return ((output - target) / (1 + target.abs())).square()
+
+
 BALANCED = {"class_weight": "balanced"}
 BOTH = {"label_smoothing": 0.2, **BALANCED}
 LOSSES = {
@@ -69,6 +74,10 @@ LOSSES = {
         Case(
             {"_target_": "references.log_cosh"},
             lambda z, y, reduction: getattr(log_cosh(z, y), reduction)(),
+        ),
+        Case(
+            {"_target_": "references.relative"},
+            lambda z, y, reduction: getattr(relative(z, y), reduction)(),
         ),
         Case({"_target_": "torch.nn.CrossEntropyLoss"}, fn.cross_entropy, "three"),
     ],

@@ -209,6 +209,17 @@ class ChangesItsInput(Small):
         return super().forward(x)
 
 
+class Centred(Small):
+    """Predicts from a plain tensor that training changes."""
+
+    mean = 0
+
+    def middle(self, h):
+        if self.training:
+            self.mean = h.mean(0).detach()
+        return h - self.mean
+
+
 # Modules of images (1, 4, 4) with three classes, of sequences (5, 4), and of five ids below 9.
 
 
@@ -343,6 +354,16 @@ class Fading(torch.optim.SGD):
         self.taken += 1
         self.param_groups[0]["lr"] = self.defaults["lr"] / self.taken
         return super().step(closure)
+
+
+class Unrepeatable(Fading):
+    """Its steps also depend on something outside itself."""
+
+    built = 0
+
+    def __init__(self, parameters, lr):
+        Unrepeatable.built += 1
+        super().__init__(parameters, lr * (1 + Unrepeatable.built % 7))
 
 
 class IgnoresClosure(torch.optim.SGD):

@@ -1,6 +1,6 @@
 """What every registered part must do. tests/references.py says what each must equal."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -177,6 +177,13 @@ def test_every_metric_equals_scikit_learns():
                 assert kind().score(Answers(z, y, classes)) == pytest.approx(expected), name
 
 
+def test_a_class_that_neither_occurs_nor_is_predicted_does_not_count():
+    y, said = np.array([0, 1, 1, 0]), np.eye(3)[[0, 1, 0, 0]]
+    for name in ("precision", "recall", "f1"):
+        score = METRICS[name]().score(Answers(said.T[None], y, 3))
+        assert score == pytest.approx([references.METRICS[name](y, said)])
+
+
 def test_every_metric_knows_which_way_is_better():
     y = np.array([0, 1, 1, 0, 1.0])
     for name, kind in METRICS.items():
@@ -240,11 +247,14 @@ def test_an_optimizer_minimises_the_penalty_that_it_states(group, case):
     theta.grad = -(optimizer.penalty or case.keys.get("weight_decay", 0)) * theta.detach()
     stepper.step()
     assert (theta.tolist() == pytest.approx([2, -3])) == (optimizer.penalty is not None)
+    if case.keys.get("weight_decay"):  # clipping cuts the loss's pull, and so moves the minimum
+        assert replace(optimizer, clip=1.0).penalty is None
 
 
 @pytest.mark.parametrize(("group", "case"), cases("optimizer"))
 def test_a_stated_stable_rate_is_the_edge_of_divergence(group, case):
-    limit = parse(config_of(group, case)).optimizer.stable_rate(steepest=4)
+    optimizer = parse(config_of(group, case)).optimizer
+    limit = optimizer.stable_rate(steepest=4)
     for factor in (0.9, 1.1) if limit else ():
         theta = nn.Parameter(torch.ones(1))
         stepper = case.reference([theta], lr=factor * limit)
@@ -252,6 +262,8 @@ def test_a_stated_stable_rate_is_the_edge_of_divergence(group, case):
             theta.grad = 4 * theta.detach()
             stepper.step()
         assert (abs(theta.item()) > 1) == (factor > 1)
+    if limit:  # where an error neither shrinks nor grows
+        assert optimizer.contraction(limit * (4 + optimizer.penalty)) == pytest.approx(1)
 
 
 @pytest.mark.parametrize(("group", "case"), cases(*GROUPS))

@@ -140,6 +140,16 @@ def test_the_paths_for_large_float32_modules_give_the_same_numbers(monkeypatch, 
     assert_equal(stacked, small, 1e-4)
 
 
+def test_a_module_whose_state_cannot_be_stored_is_refused_by_name():
+    with pytest.raises(UserError, match=r"zoo\.Centred predicts from mean"):
+        train(tree(model={"_target_": "zoo.Centred"}))
+
+
+def test_a_resume_that_would_not_be_exact_is_refused_by_name():
+    with pytest.raises(UserError, match=r"zoo\.Unrepeatable keeps state that cannot be stored"):
+        train(tree(optimizer={"_target_": "zoo.Unrepeatable"}), stored_at=2)
+
+
 def test_a_module_that_cannot_be_pickled_still_travels_to_a_worker():
     (run,) = train(tree(model={"_target_": "zoo.weight_normed"}))
     sent = pickle.loads(pickle.dumps(run.setup.problem))

@@ -70,6 +70,9 @@ class Watched(nn.Module):
         self.seen.append((x.shape, x.dtype, self.training))
         return self.last(self.first(x.flatten(1).float()).relu())
 
+def closeness(output, target):
+    return -(output - target).abs().mean()
+
 def worst(output, target):
     return (output - target).abs().max()
 
@@ -167,6 +170,12 @@ def test_a_users_metric_ranks_and_shows_everywhere(cli):
     assert curve(best.folder, "gradient_norm")[1] == pytest.approx(best.history["gradient_norm"])
 
 
+def test_a_users_metric_shows_by_itself_which_way_is_better():
+    problem = new_setups().get(parse(tree(metrics=["mine.worst"], rank_by="mine.closeness"))).problem
+    assert problem.judged == ("val_closeness", -1)
+    assert not problem.metrics[-2].higher_is_better
+
+
 def test_a_sweep_that_trains_one_by_one_says_why():
     runs = train_all(*BASE, "model._target_=zoo.hooked", "dataset.weights=[1,2,3]", "seed=1,2")
     said = str(runner.load(runs[0].folder.parent))
@@ -261,8 +270,10 @@ def test_arrays_keep_their_shape_and_are_scaled_as_one(dtype, arrives_as):
     x[:, 0, 0, 0] = 7
     run = train(*on_arrays(x, np.arange(30.0)), *own("Watched"), "train.epochs=1")
     assert {(s[1:], d) for s, d, _ in sys.modules["mine"].Watched.seen} == {((2, 3, 4), arrives_as)}
-    exported = run.module()
-    assert dtype == "uint8" or len(exported.shift.unique()) == len(exported.scale.unique()) == 1
+    if dtype == "f8":
+        exported, rows = run.module(), x[run.splits["train"]]
+        assert exported.shift.unique().tolist() == pytest.approx([rows.mean()])
+        assert exported.scale.unique().tolist() == pytest.approx([rows.std()])
 
 
 def test_a_large_split_is_measured_in_pieces_and_its_history_on_a_sample():
