@@ -30,10 +30,11 @@ def of_runs(problem: Problem, theta: Tensor) -> list[Scores]:
             if problem.classes:
                 for run, counts in zip(block, answers.confusion.tolist(), strict=True):
                     run.confusion = counts
+            if split.glimpse:  # the history's loss may be a sample's
+                losses = problem.losses(z, split.y, split.whole.scale)
+                for run, loss in zip(block, losses.tolist(), strict=True):
+                    run.values[f"{name}_loss"] = loss
             done += len(z)
-        if split.glimpse:  # the history's loss may be a sample's
-            for run, loss in zip(scores, problem.measure(theta, split, ())["loss"], strict=True):
-                run.values[f"{name}_loss"] = float(loss)
     return scores
 
 

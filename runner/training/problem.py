@@ -164,15 +164,18 @@ class Problem:
         x, y, scale = (split.x, split.y, split.whole.scale) if metrics else split.whole
         found = defaultdict(list)
         for z in self.outputs(theta, x):
-            with self.repeatable(), torch.no_grad():
-                total = self.loss.total(z, y).double().cpu().numpy()
-            found["loss"].append(total * (scale * self.unit))
+            found["loss"].append(self.losses(z, y, scale))
             if metrics:
                 answers = self.answers(z, split)
                 with np.errstate(all="ignore"):  # diverged runs are full of infinities
                     for metric in metrics:
                         found[metric.name].append(metric.score(answers))
         return {name: np.concatenate(values, dtype=np.float64) for name, values in found.items()}
+
+    def losses(self, z: Tensor, y: Tensor, scale: float) -> Array:
+        """(K,), in the data's own units."""
+        with self.repeatable(), torch.no_grad():
+            return self.loss.total(z, y).double().cpu().numpy() * (scale * self.unit)
 
     def answers(self, z: Tensor, split: Split) -> Answers:
         if z.is_cuda and self.classes and self.scaling.link == "identity":

@@ -63,7 +63,9 @@ def compare(config, module, criterion=None, optimizer=optim.SGD, scheduler=None)
     """Alone and in a stack, which take different paths."""
     setups = new_setups()
     (alone,) = train(config, setups=setups)
-    stacked, _ = train(config, config | {"optimizer": config["optimizer"] | {"lr": 0.001}})
+    stacked, _ = train(
+        config, config | {"optimizer": config["optimizer"] | {"lr": 0.001}}, setups=setups
+    )
     data = alone.setup.data
     if criterion is None:
         by_classes = [functional.mse_loss, None, references.binary, functional.cross_entropy]

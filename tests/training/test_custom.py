@@ -171,7 +171,9 @@ def test_a_users_metric_ranks_and_shows_everywhere(cli):
 
 
 def test_a_users_metric_shows_by_itself_which_way_is_better():
-    problem = new_setups().get(parse(tree(metrics=["mine.worst"], rank_by="mine.closeness"))).problem
+    problem = (
+        new_setups().get(parse(tree(metrics=["mine.worst"], rank_by="mine.closeness"))).problem
+    )
     assert problem.judged == ("val_closeness", -1)
     assert not problem.metrics[-2].higher_is_better
 
