@@ -8,7 +8,6 @@ import math
 
 import numpy as np
 
-from runner import limits
 from runner.analysis import curves
 from runner.analysis.diagnosis import COMPLETE, Name
 from runner.analysis.evidence import Evidence
@@ -17,7 +16,7 @@ from runner.training.state import Stop
 
 _LEAST_STEPS = 1000  # enough for a well-scaled problem at a good rate
 _MANY_STEPS = 20_000  # past which a better rate is tried before more epochs
-_MOST_STEPS = 1_000_000  # take minutes; whoever wants more will not need to be told
+_MOST_STEPS = 1_000_000  # these take minutes, and a history can still hold a row for each
 _GROWTH = 4  # in epochs, so that all the earlier tries cost a third of the last
 
 _MEMORISED = 4  # validation over training error, as when there are half as many weights as rows
@@ -168,11 +167,7 @@ def _epochs_needed(e: Evidence, spectrum: Spectrum, rate: float) -> float:
 
 def _within_limits(e: Evidence, epochs: int) -> int:
     """Never fewer than the run had."""
-    train = e.config.train
-    most = _MOST_STEPS // e.steps_per_epoch
-    if train.log_every:
-        most = min(most, train.log_every * limits.HISTORY_ROWS.most)
-    return max(train.epochs, min(epochs, most))
+    return max(e.config.train.epochs, min(epochs, _MOST_STEPS // e.steps_per_epoch))
 
 
 def _rescaling(e: Evidence) -> list[str]:

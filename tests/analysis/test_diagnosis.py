@@ -218,3 +218,45 @@ def test_a_linear_model_that_memorises_is_given_a_penalty():
     optimizer = {"lr": 0.1, "momentum": 0.9}
     result = result_of(Run(dataset, optimizer=optimizer, train={"epochs": 2000, "log_every": 2000}))
     assert result.advice == ["optimizer.weight_decay=auto", "optimizer.lr=auto"]
+
+
+@pytest.mark.parametrize(
+    ("train", "val"),
+    [
+        (0.9 * FALLING, 0.1 + 0.9 * np.exp(-60 * T) + 0.3 * T),
+        (0.4 + 0.6 * np.exp(-30 * T) - T / 100, 0.42 + 0.58 * np.exp(-30 * T) + 0.14 * T**9),
+        (0.1 + 0.9 * np.exp(-30 * T) + T / 20, CLIMBING),
+    ],
+    ids=["lucky low", "still close", "both climb"],
+)
+def test_not_every_rise_is_overfitting(train, val):
+    assert diagnose(evidence(train, val)).name != "overfitting"
+
+
+def test_a_tiny_rate_has_not_levelled_off():
+    assert diagnose(evidence(0.5 - T / 1000)).name == "still_improving"
+
+
+def test_a_cycle_that_looks_flat_is_oscillation():
+    run = Run(loss={"name": "l1"}, optimizer={"lr": 2}, train={"epochs": 200, "log_every": 2})
+    result = result_of(run)
+    assert result.diagnosis == "oscillating"
+    assert result.advice == ["optimizer.lr=auto", "train.epochs=1000", "scheduler=cosine"]
+
+
+def test_slow_ripples_at_a_stable_rate_are_progress():
+    assert result_of(Run(optimizer={"lr": 0.1, "momentum": 0.99})).diagnosis == "still_improving"
+
+
+def test_a_run_that_stalls_short_of_its_optimum_gets_a_falling_rate_and_fewer_epochs():
+    train = {"epochs": 10_000, "tolerance": 1e-10}
+    result = result_of(Run(loss={"name": "l1"}, optimizer={"lr": 1e-12}, train=train))
+    assert result.stopped_by == "stalled" and "converged" not in result.diagnosis
+    assert result.advice == ["optimizer.lr=auto", "train.epochs=1000", "scheduler=cosine"]
+
+
+def test_perfect_counts_have_the_least_poisson_loss():
+    hours = {"name": "hours", "hours": [1, 2, 3], "passed": [0, 5, 80], "plot_until": 5}
+    problem = Run(hours, loss={"name": "poisson"}).problem
+    least = np.mean([0, 5 - 5 * np.log(5), 80 - 80 * np.log(80)])
+    assert problem.least_losses["train"] == pytest.approx(least)

@@ -144,3 +144,19 @@ def test_when_a_run_counts_as_stalled(sections, train_loss, expected):
     run = Run(**{"loss": {"name": "l1"}, "train": {"tolerance": 1e-10}} | sections)
     stop, epoch, _ = watched(run, 7, epoch=5 * np.arange(60), train_loss=train_loss)
     assert (stop, epoch) == expected
+
+
+def test_near_a_close_fit_smaller_gains_count():
+    run = Run(PLANE | {"noise": 1e-3}, loss={"name": "l1"}, train={"tolerance": 1e-10})
+    gap = 1e-5 * (1 - np.arange(60) / 60)
+    assert watched(run, 7, epoch=5 * np.arange(60), gap=gap)[0] == Stop.NOT_YET
+
+
+def test_a_last_row_between_regular_ones_stops_nothing():
+    run = Run(VALIDATED, train={"log_every": 2, "patience": 1})
+    assert watched(run, 20, val_loss=[9, 2, 1, 5]) == (Stop.NOT_YET, 2, 2)
+
+
+def test_a_run_that_blows_up_in_its_last_row_has_diverged():
+    (ending,) = Run(train={"epochs": 1}).train(100)
+    assert not ending.state.stop and ending.status == "diverged"

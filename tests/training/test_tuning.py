@@ -148,3 +148,38 @@ def test_a_large_table_gets_a_quick_search_within_the_bound(monkeypatch):
     (ending,) = run.train(chosen(run))
     assert len(tried) < 10 and max(tried) < run.setup.bound(run.recipe).rate
     assert ending.stop == Stop.TOLERANCE and ending.history["epoch"][-1] < 200
+
+
+def test_a_rate_past_the_bound_must_prove_itself(outcomes):
+    outcomes(lambda rate: {"objective": [9, 1 + distance(rate, 3)]})
+    run = Run(train={"epochs": 100_000, "tolerance": 1e-9})  # too long to try in full
+    assert 0.9 < chosen(run, Bound(1.0)) <= 0.95
+
+
+def test_a_loss_that_never_settles_counts_by_where_it_hovers(outcomes):
+    def history(rate):
+        return {"objective": [9] + [1 + distance(rate, 0.1)] * 100 + [1 + distance(rate, 1)]}
+
+    outcomes(history)
+    assert chosen(Run(loss={"name": "l1"})) == pytest.approx(0.1, rel=0.05)
+
+
+def test_of_rates_that_stall_at_about_the_same_loss_the_quickest_wins(outcomes):
+    def history(rate):
+        return {"objective": [9] + [1 + rate / 1000] * (20 + int(1 / max(rate, 1e-3)))}
+
+    outcomes(history)
+    assert 0.02 < chosen(Run(loss={"name": "l1"}, train={"tolerance": 1e-9})) <= 0.2
+
+
+def test_of_rates_that_validate_alike_the_one_that_fits_best_wins(outcomes):
+    outcomes(lambda rate: two_aims(rate) | {"val_loss": [20, 1 + distance(rate, 0.01) / 1000]})
+    assert chosen(Run(VALIDATED_MOONS, **NETWORK)) == pytest.approx(1, rel=0.1)
+
+
+def test_a_trial_judges_the_loss_with_its_penalty():
+    run = Run(MOONS, optimizer={"weight_decay": 0.1}, train={"epochs": 1}, **NETWORK)
+    trial = Trial.affordable(run.problem, run.recipe, validated=False)
+    (candidate,) = trial.train(run.start(), np.array([0.1]))
+    penalty = candidate.history["objective"][0] - candidate.history["train_loss"][0]
+    assert penalty == pytest.approx(0.05 * float(run.start().theta.square().sum()))
