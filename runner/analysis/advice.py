@@ -78,22 +78,31 @@ def _optimum_is_of_use(e: Evidence) -> bool:
 
 
 def _towards_best_validation(diagnosis: Name, e: Evidence, learned: bool) -> list[str]:
-    """Where training on may overfit, early stopping goes with any change."""
-    healthy = learned and diagnosis == "still_improving" and not curves.crawls(e.objective)
-    at_optimum = learned and e.solution.theta is not None and not e.validation_gains
-    epochs = _more_epochs(diagnosis, e) if e.validation_gains else e.config.train.epochs
-    if healthy or (at_optimum and not curves.crawls(e.objective)):
+    """Training on may overfit here, so early stopping goes with any change."""
+    config = e.config
+    epochs = _more_epochs(diagnosis, e) if e.validation_gains else config.train.epochs
+    if learned and _rate_will_do(diagnosis, e):
         # The same steps and then more, with the best weights kept, cannot end worse.
         overrides = _epochs(e, epochs)
-        if overrides and e.config.scheduler.is_constant:
-            overrides = [*_rate(e, float(f"{e.at_end('lr'):.3g}")), *overrides]
+        if overrides and config.optimizer.lr == "auto" and config.scheduler.is_constant:
+            overrides = [f"optimizer.lr={e.at_end('lr'):.3g}", *overrides]
     else:
-        if e.config.optimizer.lr != "auto" or diagnosis == "untrained":
+        if config.optimizer.lr != "auto" or diagnosis == "untrained":
             epochs = _more_epochs(diagnosis, e)
         overrides = [*_rescaling(e), *_rate(e, "auto"), *_epochs(e, epochs)]
-    if overrides and e.config.scheduler.varies:
-        overrides += e.config.scheduler.falling_over(epochs)
-    return [*overrides, *_early_stopping(e, epochs)] if overrides else []
+    if not overrides:
+        return []
+    if config.scheduler.varies:
+        overrides += config.scheduler.falling_over(epochs)
+    return [*overrides, *_early_stopping(e, epochs)]
+
+
+def _rate_will_do(diagnosis: Name, e: Evidence) -> bool:
+    """Whether the descent is healthy, or a better one would only reach a worse optimum sooner."""
+    if curves.crawls(e.objective):
+        return False
+    past_its_best = e.solution.theta is not None and not e.validation_gains
+    return diagnosis == "still_improving" or past_its_best
 
 
 def _towards_least_loss(diagnosis: Name, e: Evidence) -> list[str]:
@@ -110,7 +119,9 @@ def _towards_least_loss(diagnosis: Name, e: Evidence) -> list[str]:
     overrides = [*_rescaling(e), *_rate(e, rate), *_epochs(e, epochs)]
 
     needs_falling_rate = e.restless or (diagnosis == "oscillating" and rate == "auto")
-    if overrides if config.scheduler.varies else needs_falling_rate:
+    if config.scheduler.varies:  # it falls already, and only has to fit the other changes
+        needs_falling_rate = bool(overrides)
+    if needs_falling_rate:
         overrides += config.scheduler.falling_over(epochs)
     if e.validated:
         return overrides
@@ -150,11 +161,15 @@ def _from_curvature(e: Evidence, spectrum: Spectrum) -> tuple[float, int]:
     share = _ROUND_RATE if spectrum.condition < _ROUND else _NARROW_RATE
     rate, own = float(f"{share * limit:.2g}"), e.config.optimizer.lr
     needed = _epochs_needed(e, spectrum, rate)
-    if own != "auto" and _epochs_needed(e, spectrum, own) <= _AS_GOOD * needed:
-        rate, needed = own, _epochs_needed(e, spectrum, own)
+    if own != "auto" and 0 < own < limit:
+        needed_by_own = _epochs_needed(e, spectrum, own)
+        if needed_by_own <= _AS_GOOD * needed:
+            rate, needed = own, needed_by_own
     most = _MOST_GROWTH * max(e.config.train.epochs, _FEW_EPOCHS)
     if rate == own and not e.rescaling:  # these epochs have just proved too few
-        needed = max(needed, 2 * e.config.train.epochs) if _more_would_pay(e) else 1
+        if not _more_would_pay(e):
+            return rate, e.config.train.epochs
+        needed = max(needed, 2 * e.config.train.epochs)
     return rate, _within_limits(e, _rounded_up(min(needed, most)))
 
 
