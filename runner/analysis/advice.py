@@ -74,7 +74,8 @@ def _penalty(e: Evidence) -> list[str]:
 
 
 def _optimum_is_of_use(e: Evidence) -> bool:
-    return e.optimum_score is not None and not e.error("val", e.rank_by, e.optimum_score) >= 1
+    """Whether it is known, and beats a constant guess on the validation rows."""
+    return e.optimum_score is not None and e.error("val", e.rank_by, e.optimum_score) < 1
 
 
 def _towards_best_validation(diagnosis: Name, e: Evidence, learned: bool) -> list[str]:
@@ -109,9 +110,8 @@ def _towards_least_loss(diagnosis: Name, e: Evidence) -> list[str]:
     config = e.config
     rate: float | str = "auto"
     if e.max_stable_lr and e.loss.quadratic and e.spectra:
-        rate, epochs = _from_curvature(
-            e, e.rescaling.spectrum if e.rescaling else e.spectra.trained
-        )
+        spectrum = e.rescaling.spectrum if e.rescaling else e.spectra.trained
+        rate, epochs = _from_curvature(e, spectrum)
     elif config.optimizer.lr != "auto" or diagnosis == "untrained" or _more_would_pay(e):
         epochs = _more_epochs(diagnosis, e)
     else:

@@ -7,6 +7,7 @@ import pytest
 from direct import MOONS, PLANE, Run, config_of
 
 from runner.analysis.advice import advise
+from runner.analysis.curves import bounces
 from runner.analysis.diagnosis import diagnose
 from runner.analysis.evidence import Evidence, weights_are_near
 from runner.analysis.optimum import Solution
@@ -237,7 +238,13 @@ def test_a_tiny_rate_has_not_levelled_off():
     assert diagnose(evidence(0.5 - T / 1000)).name == "still_improving"
 
 
-def test_a_cycle_that_looks_flat_is_oscillation():
+def test_a_cycle_of_two_steps_can_look_flat():
+    flat = np.maximum(1 - 5 * T, 0.2)
+    assert bounces(flat, floor=0, may_cycle=True)
+    assert not bounces(flat, floor=0, may_cycle=False)
+
+
+def test_steps_that_never_shrink_get_a_falling_rate():
     run = Run(loss={"name": "l1"}, optimizer={"lr": 2}, train={"epochs": 200, "log_every": 2})
     result = result_of(run)
     assert result.diagnosis == "oscillating"

@@ -25,7 +25,7 @@ def outcomes(monkeypatch):
     def candidate(rate, columns):
         history = {name: np.array(values, float) for name, values in columns.items()}
         history["epoch"] = np.arange(len(history["objective"]))
-        return Candidate(rate, Stop.NOT_YET, history)
+        return Candidate(rate, Stop(int(history.pop("stop", 0))), history)
 
     def replace_by(function):
         monkeypatch.setattr(
@@ -183,3 +183,17 @@ def test_a_trial_judges_the_loss_with_its_penalty():
     (candidate,) = trial.train(run.start(), np.array([0.1]))
     penalty = candidate.history["objective"][0] - candidate.history["train_loss"][0]
     assert penalty == pytest.approx(0.05 * float(run.start().theta.square().sum()))
+
+
+def test_a_rate_that_stopped_within_a_shortened_trial_needs_no_caution(outcomes):
+    outcomes(lambda rate: two_aims(rate) | {"stop": Stop.PATIENCE})
+    run = Run(VALIDATED_MOONS, train={"epochs": 100_000, "patience": 50}, **NETWORK)
+    assert chosen(run) == pytest.approx(0.01, rel=0.35)
+
+
+def test_the_range_reaches_low_enough_for_a_summed_loss_on_large_inputs(outcomes):
+    line = {"name": "linear", "rows": 5000, "test_rows": 0, "spacing": 1, "weight": 1, "bias": 0}
+    run = Run(line, loss={"reduction": "sum"})
+    safe = 1 / float(2 * run.problem.train.x.square().sum())
+    outcomes(lambda rate: {"objective": [9, 1 + distance(rate, safe / 10)]})
+    assert chosen(run, Bound()) == pytest.approx(safe / 10, rel=0.1)
