@@ -1,7 +1,9 @@
+import io
 import sys
 
 import pytest
 import torch
+from PIL import Image
 
 torch.set_num_threads(1)
 
@@ -29,6 +31,21 @@ def data_folder(tmp_path_factory):
 def change_user(monkeypatch, tmp_path_factory):
     """After each call, the folders made so far count as coming from elsewhere."""
     return lambda: monkeypatch.setenv("RUNNER_DATA_DIR", str(tmp_path_factory.mktemp("user-data")))
+
+
+@pytest.fixture
+def blank_pictures(request, monkeypatch):
+    """For tests of other things, as painting takes longer than a small run trains."""
+    if "real_pictures" not in request.fixturenames:
+        blank = io.BytesIO()
+        Image.new("RGB", (1, 1)).save(blank, "png")
+        paint = "runner.display.painter.paint"
+        monkeypatch.setattr(paint, lambda orders: [blank.getvalue()] * len(orders))
+
+
+@pytest.fixture
+def real_pictures():
+    """Excepts a test from its file's `blank_pictures`."""
 
 
 @pytest.fixture

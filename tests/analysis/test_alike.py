@@ -16,6 +16,8 @@ from runner.analysis.result import Result
 from runner.analysis.verdict import judge
 from runner.store import tensorboard
 
+pytestmark = pytest.mark.usefixtures("blank_pictures")
+
 
 def sweep_of(*overrides):
     return runner.load(train_all(*overrides)[0].folder.parent)

@@ -10,6 +10,8 @@ from runner.execution.growth import Growth
 from runner.execution.trainer import Trainer
 from runner.store.plan import Plan
 
+pytestmark = pytest.mark.usefixtures("blank_pictures")
+
 BASE = ("task=multivariate", "dataset.rows=40", "train.epochs=3")
 
 

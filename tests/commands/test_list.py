@@ -8,6 +8,8 @@ from support import ROOT
 
 import runner
 
+pytestmark = pytest.mark.usefixtures("blank_pictures")
+
 OLD = ROOT / "tests/fixtures/format1"
 
 

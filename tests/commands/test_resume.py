@@ -9,12 +9,14 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import curve, shell, spawn, state_dict, train_all, wait_for, write_table
+from support import curve, spawn, state_dict, train_all, wait_for, write_table
 
 import runner
 from runner.execution.stack import Stack
 from runner.store import checkpoints, folders
 from runner.store.checkpoints import Checkpoint
+
+pytestmark = pytest.mark.usefixtures("blank_pictures")
 
 NET = """
 from torch import nn
@@ -160,7 +162,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_usable(cli, monkeypatch, short_s
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends signals")
-def test_kills_and_signals_lose_nothing():
+def test_kills_and_signals_lose_nothing(cli):
     overrides = (
         "-m",
         "task=multivariate",
@@ -168,7 +170,7 @@ def test_kills_and_signals_lose_nothing():
         "train.batch_size=2,10,50",
         "seed=1,2",
     )
-    assert shell(*overrides, "hydra.sweep.dir=whole")[0] == 0
+    assert cli(*overrides, "hydra.sweep.dir=whole")[0] == 0
     rng, command = random.Random(0), (*overrides, "hydra.sweep.dir=s")
     for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT):
         goal = len(list(Path("s").glob("*/result.json"))) + rng.randint(1, 20)
@@ -182,7 +184,7 @@ def test_kills_and_signals_lose_nothing():
         if number != signal.SIGKILL:
             assert process.returncode == 130 and "resume s" in err
         command = "resume", "s"
-    assert shell(*command)[0] == 0
+    assert cli(*command)[0] == 0
     assert Path("s/summary.csv").read_text() == Path("whole/summary.csv").read_text()
 
 
@@ -214,7 +216,7 @@ def test_an_extension_that_diverges_keeps_the_good_model(cli, monkeypatch, inter
     assert runner.resume("r", "train.epochs=4").notes == good.notes
 
 
-def test_extending_redraws_every_page_and_picture_that_was_there(cli):
+def test_extending_redraws_every_page_and_picture_that_was_there(cli, real_pictures):
     runs = train_all("optimizer.lr=0.001,0.01", "train.epochs=2")
     folder = runs[0].folder.parent
     assert cli("report", runs[0].folder)[0] == cli("report", folder)[0] == 0

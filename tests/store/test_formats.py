@@ -13,6 +13,8 @@ from support import ROOT
 
 import runner
 
+pytestmark = pytest.mark.usefixtures("blank_pictures")
+
 
 @pytest.fixture(autouse=True)
 def kept():
@@ -26,7 +28,7 @@ def assert_same_table(found, expected):
 
 
 @pytest.mark.parametrize("name", ["run", "sweep"])
-def test_it_predicts_reports_and_trains_on(cli, name):
+def test_it_predicts_reports_and_trains_on(cli, real_pictures, name):
     os.chdir("format1")
     status, out, _ = cli("predict", name, "table.csv")
     assert status == 0

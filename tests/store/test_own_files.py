@@ -10,6 +10,8 @@ from support import curve, train_all
 import runner
 from runner.store import files
 
+pytestmark = pytest.mark.usefixtures("blank_pictures")
+
 SWEEP = "task=multivariate", "dataset.rows=30", "train.epochs=3", "seed=1,2"
 FAILS = "model=custom", "model._target_=mine.Net", "train.epochs=3"
 NET = """

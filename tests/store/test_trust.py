@@ -15,6 +15,8 @@ from support import train, train_all, write_table
 import runner
 from runner.store import trust
 
+pytestmark = pytest.mark.usefixtures("blank_pictures")
+
 MINE = """
 import pathlib, torch
 pathlib.Path(__file__).with_name("imported").touch()
