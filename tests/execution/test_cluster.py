@@ -112,8 +112,10 @@ def test_a_killed_worker_and_a_killed_driver_lose_nothing(cluster):
         *table,
         "model=custom",
         "model._target_=mine.Net",
-        "train.epochs=60",
-        "optimizer.lr=logspace(1e-3,0.05,24)",
+        "train.epochs=90",
+        "optimizer.lr=logspace(1e-3,0.05,12)",
+        "seed=0,1",  # dropout gives each seed a stack of its own
+        "sweep.prune=true",
     )
     with spawn(*sweep, f"cluster.address={address}", "hydra.sweep.dir=far") as driver:
         wait_for(lambda: all(Path(f"worker{i}/worked").exists() for i in range(2)))
@@ -122,6 +124,7 @@ def test_a_killed_worker_and_a_killed_driver_lose_nothing(cluster):
         driver.kill()
     assert shell("resume", "far")[0] == shell(*sweep, "hydra.sweep.dir=near")[0] == 0
     assert read_csv("far/summary.csv") == read_csv("near/summary.csv")
+    assert [row["status"] for row in read_csv("far/summary.csv")].count("pruned") == 20
 
 
 def test_an_unreachable_scheduler_is_a_clear_error(refused, monkeypatch):
