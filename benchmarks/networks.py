@@ -34,15 +34,17 @@ WORK = [
 def networks():
     title = f"Users' modules: digits, {SETTINGS} settings, batches of 32, AdamW"
     header(title, "Module", "Epochs", "runner", "Plain loops", "Speed-up", "Target", "Their loss")
+    ratios = []
     for work in WORK:
         with tempfile.TemporaryDirectory() as scratch:
-            side_by_side(Path(scratch), *work)
+            ratios.append(side_by_side(Path(scratch), *work))
     print(
         f"\nThe plain loops run {peer_settings()} of the settings on {joblib.cpu_count()} cores. "
         f"Their training time, but not their start-up, is scaled up to {SETTINGS}. Their loss is "
         "the best validation loss over runner's, as the median over those settings."
     )
     images()
+    assert all(1 / LIKE_LOSS < ratio < LIKE_LOSS for ratio in ratios), "the losses are not alike"
 
 
 def peer_settings():
@@ -60,6 +62,7 @@ def command(name, rows, epochs):
 
 
 def side_by_side(folder, title, name, form, epochs, target):
+    """Prints a row, and gives the peer's loss over runner's."""
     x, y = modules.digits(form)
     np.savez(folder / "digits.npz", x=x, y=y)
     ours = process(
@@ -83,9 +86,9 @@ def side_by_side(folder, title, name, form, epochs, target):
 
     pairs = zip(losses, shared, strict=True)
     ratio = statistics.median(min(own) / run.history["val_loss"].min() for own, run in pairs)
-    assert 1 / LIKE_LOSS < ratio < LIKE_LOSS, f"{title}: the plain loops reach {ratio} of the loss"
     cells = secs(ours.seconds), f"{secs(scaled)} (scaled)", times(scaled / ours.seconds)
     row(title, epochs, *cells, f"{target}x", times(ratio))
+    return ratio
 
 
 def images():

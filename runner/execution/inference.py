@@ -36,11 +36,12 @@ def outputs(model: SharedModel, x: Array, folder: Path) -> Array:
     """Predictions or logits, for inputs (D, N) in the data's own units."""
     network, module = _rebuilt(model, folder)
     rows = max(1, BLOCK_VALUES // max(network.width, len(x)))
-    z = [torch.zeros(network.outputs, 0).squeeze(0)]
+    z = torch.empty(network.outputs, x.shape[1], dtype=torch.float64).squeeze(0)
     with usercode.seeded(0):
         for start in range(0, x.shape[1], rows):
-            z.append(network.call(module, _tensor(model, x[:, start : start + rows])))
-    return model.scaling.own_outputs(torch.cat(z, dim=-1).double().numpy(), network.outputs > 1)
+            piece = slice(start, start + rows)
+            z[..., piece] = network.call(module, _tensor(model, x[:, piece]))
+    return model.scaling.own_outputs(z.numpy(), network.outputs > 1)
 
 
 def module(model: SharedModel, folder: Path) -> nn.Module:

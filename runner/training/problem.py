@@ -2,10 +2,10 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +28,21 @@ _SHARING_RUNS = 32  # enough to share the cost of reading rows that overflow the
 def shuffled(rows: int, seed: int, epoch: int) -> Tensor:
     generator = torch.Generator().manual_seed(zlib.crc32(f"{seed} epoch {epoch}".encode()))
     return torch.randperm(rows, generator=generator)
+
+
+def in_pieces(forward: Callable[[Tensor], Tensor], x: Tensor, rows: int) -> Tensor:
+    """`forward` of so many rows at a time, joined along the last axis.
+
+    Each piece is copied at once. Kept, they would pin the freed memory between them.
+    """
+    first = forward(x[:rows])
+    if len(x) <= rows:
+        return first
+    z = first.new_empty(*first.shape[:-1], len(x))
+    z[..., :rows] = first
+    for start in range(rows, len(x), rows):
+        z[..., start : start + rows] = forward(x[start : start + rows])
+    return z
 
 
 class Batch(NamedTuple):
@@ -153,11 +168,11 @@ class Problem:
         most = self.block_values
         sharing = min(len(theta), _SHARING_RUNS, most // (len(x) * self.network.outputs))
         runs = max(min(len(theta), self.runs_per_block(len(x))), sharing, 1)
-        pieces = x.split(max(1, most // (runs * self.network.width)))
+        rows = max(1, most // (runs * self.network.width))
         for block in theta.split(runs):
             with self.repeatable(), torch.no_grad():
-                z = [self.network.forward(block, piece) for piece in pieces]
-            yield z[0] if len(z) == 1 else torch.cat(z, dim=-1)
+                z = in_pieces(partial(self.network.forward, block), x, rows)
+            yield z
 
     def measure(self, theta: Tensor, split: Split, metrics: Sequence[Metric]) -> dict[str, Array]:
         """The loss and `metrics` of each row of `theta`."""

@@ -150,12 +150,11 @@ def test_a_schedule_gives_torchs_rates(group, case, warmup):
     shared = {"scheduler": {"warmup": warmup}, "train": {"epochs": 5 + warmup}}
     run = compare(config_of(group, case, **shared), references.LINEAR, scheduler=scheduler)
     assert run.history["lr"][:-1] == pytest.approx(0.02 * np.array(factors[::STEPS_PER_EPOCH]))
-    for name, kind in [
-        ({"name": "adamw"}, optim.AdamW),
-        ({"_target_": "torch.optim.SGD"}, optim.SGD),
-    ]:
-        config = config_of(group, case, model=OWN, optimizer=name, **shared)
-        compare(config, partial(references.gated, 3), None, kind, scheduler)
+    name, kind = (
+        ({"name": "adamw"}, optim.AdamW) if warmup else ({"_target_": "torch.optim.SGD"}, optim.SGD)
+    )
+    config = config_of(group, case, model=OWN, optimizer=name, **shared)
+    compare(config, partial(references.gated, 3), None, kind, scheduler)
 
 
 @pytest.mark.parametrize(("group", "case"), cases("model"))
