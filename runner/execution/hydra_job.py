@@ -7,10 +7,13 @@ import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache, cached_property
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
+import yaml
 from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
@@ -66,15 +69,14 @@ def as_job(run: PlannedRun) -> Iterator[None]:
         return
     folder, plan = launch
     job = _job_of(folder, plan, run)
-    config = _config_of(job, plan, run)
+    config: Any = _JobConfig(job, plan, run)
     is_new = not job.output_dir.exists()
     job.output_dir.mkdir(exist_ok=True)
     holder = HydraConfig.instance()
-    previous = holder.cfg
-    holder.set_config(config)
+    previous, holder.cfg = holder.cfg, config
     try:
         with logging_restored():
-            _start_logging(config.hydra)
+            _start_logging(config.settings, job)
             yield
     finally:
         holder.cfg = previous
@@ -114,37 +116,52 @@ def _job_of(folder: Path, plan: Plan, run: PlannedRun) -> Job:
     return Job(folder, names.index(run.name), run.name)
 
 
-def _config_of(job: Job, plan: Plan, run: PlannedRun) -> DictConfig:
-    config = OmegaConf.create({**run.tree, "hydra": OmegaConf.structured(HydraConf)})
-    settings = config.hydra
-    settings.runtime.cwd = plan.origin
-    # Logging settings can name code, so they count only in a plan that the user trusts.
-    kept = plan.job_settings if plan.trusted else None
-    for key, value in (kept or _default_settings()).items():
-        OmegaConf.update(settings, key, value)
-    for group in run.values.keys() & NAMED_GROUPS:
-        if isinstance(run.values[group], str):
-            settings.runtime.choices[group] = run.values[group]
-    job.describe_in(settings, run.overrides)
-    return config
+@dataclass
+class _JobConfig:
+    """Stands in `HydraConfig` for a job's config, which is slow to build and seldom read."""
+
+    job: Job
+    plan: Plan
+    run: PlannedRun
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those of logging can name code, so they count only in a plan that the user trusts."""
+        return (self.plan.trusted and self.plan.job_settings) or _default_settings()
+
+    @cached_property
+    def hydra(self) -> DictConfig:
+        node: DictConfig = OmegaConf.create({"hydra": OmegaConf.structured(HydraConf)}).hydra
+        node.runtime.cwd = self.plan.origin
+        for key, value in self.settings.items():
+            OmegaConf.update(node, key, value)
+        for group, option in self.run.values.items():
+            if group in NAMED_GROUPS and isinstance(option, str):
+                node.runtime.choices[group] = option
+        self.job.describe_in(node, self.run.overrides)
+        OmegaConf.set_readonly(node, True)
+        return node
 
 
+@cache
 def _default_settings() -> dict[str, Any]:
     logging_file = resources.files("hydra.conf") / "hydra/job_logging/default.yaml"
-    return {"job.name": "runner", "job_logging": OmegaConf.create(logging_file.read_text("utf-8"))}
+    job_logging = yaml.safe_load(logging_file.read_bytes())
+    return {"job.name": "runner", "job_logging": job_logging, "verbose": False}
 
 
-def _start_logging(settings: DictConfig) -> None:
+def _start_logging(settings: dict[str, Any], job: Job) -> None:
     """As `hydra.job_logging` and `hydra.verbose` say. A log file appears with its first line."""
-    setup: Any = OmegaConf.to_container(settings.job_logging, resolve=True)
-    if setup.get("root") is not None:
+    known = {"job": {"name": settings["job.name"]}, "runtime": {"output_dir": job.output_dir}}
+    setup = plain(OmegaConf.create({"hydra": known, "setup": settings["job_logging"]}).setup)
+    if setup and setup.get("root") is not None:
         for handler in setup.get("handlers", {}).values():
             if handler.get("class") == "logging.FileHandler":
                 _make_own(Path(handler["filename"]))
                 handler.setdefault("delay", True)
                 handler.setdefault("encoding", "utf-8")
         logging.config.dictConfig(setup)
-    verbose = settings.verbose
+    verbose = settings["verbose"]
     if verbose is True:
         logging.root.setLevel(logging.DEBUG)
     elif verbose:
