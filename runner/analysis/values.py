@@ -18,10 +18,6 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list
     return list(groups.values())
 
 
-def apart_from(key: str, values: dict[str, Any]) -> dict[str, Any]:
-    return {other: value for other, value in values.items() if other != key}
-
-
 def describe(values: dict[str, Any]) -> str:
     return " ".join(f"{key}={show(value)}" for key, value in values.items())
 

@@ -3,7 +3,8 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
+from dataclasses import fields as fields_of
 from functools import cached_property
 from typing import Any
 
@@ -123,8 +124,9 @@ class Schema:
 
     def to_plain(self) -> dict[str, Any]:
         """As model.pt stores it."""
-        content = asdict(self)
-        return content | content.pop("reading")
+        content = _by_field(self) | {"features": list(map(_by_field, self.features))}
+        reading = content.pop("reading")
+        return content | _by_field(reading)
 
     @classmethod
     def from_plain(cls, content: dict[str, Any]) -> "Schema":
@@ -137,3 +139,8 @@ class Schema:
 def as_inputs(array: np.ndarray) -> np.ndarray:
     """An array (N, ...) as a view (D, N), in its own type."""
     return array.reshape(len(array), math.prod(array.shape[1:])).T
+
+
+def _by_field(instance: Any) -> dict[str, Any]:
+    """`asdict` would copy each value, for every run of a sweep."""
+    return {each.name: getattr(instance, each.name) for each in fields_of(instance)}
