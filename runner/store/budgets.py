@@ -54,7 +54,8 @@ def as_of(epoch: int, result: Result, folder: Path) -> Result:
     reached = int(rows["epoch"].searchsorted(epoch, "right"))
     row, watched = reached - 1, rows.get(f"{result.ranking_split}_{result.rank_by}")
     if result.best_epoch is not None and watched is not None:  # early stopping keeps the best
-        row = int(np.nan_to_num(result.sign() * watched[:reached], nan=np.inf).argmin())
+        costs = np.nan_to_num(result.sign() * watched[1:reached], nan=np.inf)  # but not epoch 0
+        row = 1 + int(costs.argmin()) if len(costs) else 0
     metrics = {name: rows[name][row].item() for name in result.metrics if name in rows}
     return replace(result, status="finished", epochs=epoch, metrics=metrics, diagnosis=None)
 
