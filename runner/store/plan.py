@@ -113,6 +113,7 @@ class Plan:
                 names.pop(trust.CLUSTER, None)
             if names:
                 raise trust.refusal(folder, names)
+            trust.refuse_absent_data(folder, run.tree, self.origin)
         return Path.cwd()
 
     def is_approved(self) -> bool:

@@ -77,6 +77,16 @@ def beyond(folder: Path, tree: Mapping[str, Any], checked_data: bool) -> dict[st
     return names
 
 
+def refuse_absent_data(folder: Path, tree: Mapping[str, Any], origin: str) -> None:
+    """For a config that is not approved, and so whose file is not looked for at its origin."""
+    path = named_by(tree).get(_DATA)
+    if path is not None and not any(Path(start, str(path)).exists() for start in (".", folder)):
+        raise UserError(
+            f"{folder} needs {path}, which is not in the working directory. Put it here, or "
+            f"if you trust whoever made the folder, add --trust to look in {origin}."
+        )
+
+
 def is_harmless(word: str) -> bool:
     """Whether a word of a command line is an override that names no code, resolver or cluster."""
     key, _, value = word.partition("=")

@@ -219,7 +219,8 @@ def test_data_is_read_only_from_the_working_directory(cli, refused, change_user,
     assert cli("resume", folder, "train.epochs=3")[0] == 0
     Path("inner").mkdir()
     monkeypatch.chdir("inner")
-    assert "t.csv" in refused("resume", folder, "train.epochs=4")  # not sought at its origin
+    message = refused("resume", folder, "train.epochs=4")  # not sought at its origin
+    assert "t.csv" in message and "--trust" in message
     assert sys.path == path_before
     for path in ("../t.csv", "~/t.csv", str(folder.parent / "t.csv")):
         edit_plan(folder, lambda plan, tree, path=path: tree["dataset"].update(path=path))
