@@ -25,6 +25,17 @@ def convolving(out_features):
     return nn.Sequential(*layers, nn.Linear(12, out_features))
 
 
+class Sequential(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.head = nn.Embedding(9, 4), nn.Linear(4, 1)
+        self.attention = nn.TransformerEncoderLayer(4, 2, 8, dropout=0, batch_first=True)
+        self.lstm = nn.LSTM(4, 4, batch_first=True)
+
+    def forward(self, ids):
+        return self.head(self.lstm(self.attention(self.embedding(ids)))[0][:, -1])
+
+
 class DrawsOnTheCpu(nn.Linear):
     def __init__(self, in_features, out_features):
         super().__init__(in_features, out_features)
@@ -69,6 +80,8 @@ def replays(monkeypatch):
         ("three", {"model": "auto", "loss": {"class_weight": "balanced"}}),
         ("numbers", {"loss": {"_target_": "torch.nn.SmoothL1Loss"}}),
         ("images", {"model": own(convolving), "optimizer": "adam"}),
+        ("ids", {"model": own(Sequential)}),
+        ("numbers", {"model": MLP, "optimizer": {"_target_": "torch.optim.Adagrad"}}),
     ],
 )
 def test_a_gpu_gives_the_cpus_results(kind, sections):
