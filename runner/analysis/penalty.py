@@ -65,11 +65,14 @@ def for_linear(trial: Landscape, rows: int) -> Penalty:
     strength = _strength(fits, _SURPRISE / trial.rows if trial.problem.loss.flattens else 0)
 
     weakest, best = fits[min(fits)], min(fits.values(), key=_mean_loss)
+    does_harm = _is_clearly_worse(fits[_best_strength(fits)], weakest, least_gain)
+    if collinear and does_harm and not _is_wide(trial):
+        return Penalty()  # the answer lies in the columns' small differences
     if _is_clearly_worse(weakest, best, least_gain):
         reason = "it predicts held-out rows better"
     elif is_whole and _separates(trial, fits):
         reason = "without it, some weights would run off, as they do where classes separate"
-    elif collinear and not _is_clearly_worse(fits[_best_strength(fits)], weakest, least_gain):
+    elif collinear and not does_harm:
         reason = "some columns nearly follow from the others"
     else:
         return Penalty()
@@ -138,10 +141,15 @@ def _separates(trial: Landscape, fits: dict[float, Fit]) -> bool:
 
 def _is_nearly_collinear(trial: Landscape) -> bool:
     """Columns that are exactly collinear do no harm, since whitening treats them as one."""
-    if len(trial.data.schema.inputs) >= trial.rows:
+    if _is_wide(trial):
         return True
     spectra = trial.spectra
     return spectra is not None and spectra.standardized.least < _COLLINEAR * spectra.whitened.least
+
+
+def _is_wide(trial: Landscape) -> bool:
+    """Whether there are enough inputs to fit any targets exactly."""
+    return len(trial.data.schema.inputs) >= trial.rows
 
 
 def _rounded(decay: float) -> float:
