@@ -16,7 +16,8 @@ def empty_directory(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", sys.argv[:])
     yield
     for path in tmp_path.rglob("*.py"):
-        sys.modules.pop(path.stem, None)
+        if str(getattr(sys.modules.get(path.stem), "__file__", "")).startswith(str(tmp_path)):
+            del sys.modules[path.stem]
 
 
 @pytest.fixture(autouse=True, scope="session")

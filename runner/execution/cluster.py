@@ -3,6 +3,7 @@
 import os
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
@@ -31,9 +32,9 @@ _SLICE_SECONDS = 2.0
 class Cluster:
     def __init__(self, client: distributed.Client, origin: Path) -> None:
         self.client, self.origin = client, origin
-        self.executor = client.get_executor(pure=False)
         self.guard = same_code.guard()
         self._sent: dict[int, tuple[Problem, distributed.Future]] = {}
+        self._placed: dict[Future[Slice], str | None] = {}  # the worker of each slice in training
 
     @property
     def capacity(self) -> int:
@@ -51,10 +52,21 @@ class Cluster:
         self._sent[id(problem)] = sent
         if len(self._sent) > self.capacity:
             del self._sent[next(iter(self._sent))]
-        future: Future[Slice] = self.executor.submit(
+        worker = self._least_busy()
+        executor = self.client.get_executor(
+            pure=False, workers=worker, allow_other_workers=worker is not None
+        )
+        future: Future[Slice] = executor.submit(
             self.guard, cloudpickle.dumps(partial(_train, work)), sent[1]
         )
+        self._placed[future] = worker
         return future
+
+    def _least_busy(self) -> str | None:
+        """Left to itself, Dask queues slices on a worker that has the rows while others idle."""
+        self._placed = {future: at for future, at in self._placed.items() if not future.done()}
+        slices, threads = Counter(self._placed.values()), self.client.nthreads()
+        return min(threads, key=lambda worker: slices[worker] / threads[worker], default=None)
 
 
 def _send_source_of_modules_in(origin: Path, problem: Problem, work: Work) -> None:

@@ -8,6 +8,7 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import distributed
 import numpy as np
 import pytest
 from support import ROOT, read_csv, shell, spawn, wait_for, write_table
@@ -66,7 +67,10 @@ def start_worker(dask, name, address, **options):
 @pytest.fixture
 def cluster(dask):
     address = start_scheduler(dask)
-    return address, [start_worker(dask, f"worker{i}", address) for i in range(2)]
+    workers = [start_worker(dask, f"worker{i}", address) for i in range(2)]
+    with distributed.Client(address, set_as_default=False) as client:
+        client.wait_for_workers(2, timeout=60)
+    return address, workers
 
 
 def saved_files(folder):

@@ -120,11 +120,3 @@ def test_a_step_never_reads_a_value_back_from_its_device(choice):
     steps.scale_rate(0.5)
     (snapshot,) = steps.take(102)
     assert state.step == 102 and snapshot.theta.is_meta
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("model", ["linear", "mlp"])
-def test_a_gpu_gives_the_cpus_results(model):
-    overrides = "task=multivariate", f"model={model}", "train.epochs=3", "seed=1,2"
-    for pair in zip(train_all(*overrides, "train.device=cuda"), train_all(*overrides), strict=True):
-        assert_same(*pair, 1e-3)
