@@ -26,6 +26,7 @@ class Case:
     timed: int = 1  # jobs on which the peer is timed
     swept: tuple[str, str] = ("optimizer.lr", "lr")
     top_rate: float = 0.1
+    launcher: tuple[str, ...] = JOBLIB  # the peer's, in a sweep
 
     def sweep(self, side, count):
         values = range(count) if "seed" in self.swept[0] else logspace(1e-5, self.top_rate, count)
@@ -38,7 +39,7 @@ class Case:
             repeats = 3 if self.runs == 1 else 1
             arguments = [
                 *self.theirs.split(),
-                *(JOBLIB if self.runs > 1 else ()),
+                *(self.launcher if self.runs > 1 else ()),
                 *self.sweep(1, count),
             ]
             flags = [word for word in arguments if word == "-m"]
@@ -57,6 +58,15 @@ TARGETS = [
     Case("`task=multivariate`, 64 rates", "task=multivariate", MULTIVARIATE, 64, 64),
     Case("`task=blobs`, 64 rates", "task=blobs", BLOBS, 64, 8, top_rate=1),
     Case("`task=logistic`, 1,024 rates", "task=logistic", LOGISTIC, 1024, 64, top_rate=1),
+    Case(
+        "The same, with the peer on one core",
+        "task=logistic",
+        LOGISTIC,
+        1024,
+        64,
+        top_rate=1,
+        launcher=(),
+    ),
 ]
 SHAPES = [
     Case("100 features", f"task=multivariate {WIDE}", f"{MULTIVARIATE} features=100"),
