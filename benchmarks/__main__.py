@@ -9,7 +9,6 @@ BENCHMARKS = {
     "start_up": "whole_process",
     "networks": "networks",
     "features": "each_feature",
-    "tables": "each_feature",
     "checkpoints": "each_feature",
     "cluster": "on_cluster",
     "training": "training_alone",

@@ -1,4 +1,4 @@
-"""Each feature, small and large; a large table against scikit-learn; the cost of checkpoints."""
+"""Each feature, small and large, and the cost of checkpoints."""
 
 import shutil
 import tempfile
@@ -11,56 +11,17 @@ import pyarrow as pa
 import pyarrow.csv
 
 import runner
-from benchmarks.timing import RUNNER, call, header, process, row, secs, times
-
-SKLEARN = """
-import sys, pandas
-from sklearn.linear_model import SGDRegressor
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
-frame = pandas.read_csv(sys.argv[1])
-make_pipeline(StandardScaler(), SGDRegressor()).fit(frame.drop(columns="y"), frame["y"])
-"""
+from benchmarks.timing import RUNNER, call, header, process, row, secs
 
 
-def write_csv(path, rows, classes=False):
+def write_csv(path, rows):
     """Twenty correlated features on different scales, in full precision."""
     rng = np.random.default_rng(0)
     x = rng.normal(size=(20, rows)) + rng.normal(size=rows)
     y = rng.normal(size=20) @ x + rng.logistic(size=rows)
     columns = {f"x{i}": values * 10.0 ** (i % 5) for i, values in enumerate(x)}
-    pyarrow.csv.write_csv(pa.table(columns | {"y": (y > 0).astype(int) if classes else y}), path)
+    pyarrow.csv.write_csv(pa.table(columns | {"y": (y > 0).astype(int)}), path)
     return "task=table", f"dataset.path={path}", "dataset.target=y"
-
-
-def tables():
-    header(
-        "A CSV of 20 features",
-        "Rows",
-        "runner",
-        "Memory",
-        "pandas and SGDRegressor",
-        "Its memory",
-        "Ratio",
-    )
-    with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, "t.csv")
-        for rows in (100_000, 300_000, 1_000_000):
-            process(
-                "-c",
-                f"from benchmarks.each_feature import *; write_csv({str(path)!r}, {rows})",
-                repeats=1,
-            )
-            ours = process(*RUNNER, "task=table", f"dataset.path={path}", "dataset.target=y")
-            theirs = process("-c", SKLEARN, path)
-            row(
-                f"{rows:,}",
-                secs(ours.seconds),
-                f"{ours.megabytes:.0f} MB",
-                secs(theirs.seconds),
-                f"{theirs.megabytes:.0f} MB",
-                times(theirs.seconds / ours.seconds),
-            )
 
 
 def features():
@@ -70,9 +31,7 @@ def features():
         def timed(*arguments, repeats=1):
             return secs(process(*RUNNER, *arguments, cwd=scratch, repeats=repeats).seconds)
 
-        small, large = (
-            write_csv(Path(scratch, f"{n}.csv"), n, classes=True) for n in (100, 1_000_000)
-        )
+        small, large = (write_csv(Path(scratch, f"{n}.csv"), n) for n in (100, 1_000_000))
         row(
             "`task=table`, two classes",
             "100 rows",

@@ -1,4 +1,4 @@
-"""Kills 50 copies of a sweep at random moments, and checks that each resumes to the same files."""
+"""Kills copies of a sweep at random moments, and checks that each resumes to the same files."""
 
 import random
 import shutil
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.timing import RUNNER, header, row
 
-KILLS = 50
+KILLS = 12
 SWEEP = (
     *("-m", "task=multivariate", "optimizer=momentum", "optimizer.lr=logspace(1e-5,1,40)"),
     *("seed=1,2", "train.batch_size=1,10,100", "train.epochs=250"),

@@ -1,6 +1,7 @@
 """The exact minimum of a linear model's training loss."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ _NEWTON_WORK = 2e9  # rows times parameters squared: about a second for ten step
 _LP_CELLS = 200_000  # about a second
 _QP_STEPS = 3000  # about a second
 _QP_GAP = 1e-4  # relative, between the bounds on the optimum from above and below
+_HESSIAN_ROWS = 2**14  # whose weighted copy stays in the cache
 _NEWTON_STEPS = 200  # a well-posed problem takes under twenty
 _SETTLED = 1e-13  # a gain, relative to the starting loss, that is only rounding
 _FLAT = 1e-14  # a direction this much flatter than the steepest is left alone
@@ -144,11 +146,17 @@ class _Newton:
 
     def _derivatives(self, u: Tensor) -> tuple[Tensor, Tensor]:
         z = self._z(u)
-        hessian = self.loss.hessian(self.x, z[0], self.y)
-        assert hessian is not None
+        hessian = self._hessian(z[0])
         slope = self.loss.slope(z, self.y).view(self.outputs, -1) * (self.scale * self.loss.gain)
         gradient = (slope @ self.x.T).flatten() + self.penalty * u
         return gradient, hessian * self.scale + self.penalty.diag()
+
+    def _hessian(self, z: Tensor) -> Tensor:
+        """A block of rows at a time, where a row's curvature does not depend on the others'."""
+        rows = _HESSIAN_ROWS if self.outputs == 1 else self.x.shape[1]
+        blocks = zip(*(each.split(rows, -1) for each in (self.x, z, self.y)), strict=True)
+        hessians: Any = [self.loss.hessian(*block) for block in blocks]
+        return torch.stack(hessians).sum(0)
 
     def _separates(self, u: Tensor) -> bool:
         if not self.loss.targets.are_classes:
