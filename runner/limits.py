@@ -24,7 +24,7 @@ CELLS = Limit(500_000_000, "cells (rows times encoded columns)")
 CLASSES = Limit(1_000, "classes")
 FILE_BYTES = Limit(4_000_000_000, "bytes in a file")
 PARAMETERS = Limit(100_000_000, "parameters")
-ACTIVATIONS = Limit(1_000_000_000, "activations (rows times units)")
+ACTIVATIONS = Limit(1_000_000_000, "activations (a batch's rows times units)")
 
 
 def check_table(rows: int, columns: int) -> None:

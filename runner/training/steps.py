@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from runner import usercode
+from runner import limits, usercode
 from runner.errors import UserError
 from runner.parts.optimizers import Optimizer, Tensors
 from runner.training.batches import Batches
@@ -130,6 +130,9 @@ def check_recipe(problem: Problem, recipe: Recipe) -> None:
             f"{problem.network.code} cannot train on one row at a time, as batch norm cannot. "
             "Raise train.batch_size."
         )
+    if not problem.network.linear:
+        activations = recipe.batch_size(problem) * problem.network.width
+        limits.ACTIVATIONS.check(activations, "Lower train.batch_size, or use a smaller model.")
     with usercode.seeded(0) if recipe.optimizer.code else nullcontext():
         recipe.optimizer.check(problem.network.new_module)
     recipe.rate_factor(problem, recipe.total_steps(problem))

@@ -71,6 +71,7 @@ import pytest
         ("train.epochs=1000000000", "train.epochs"),
         ("train.epochs=10000000 train.log_every=1", "train.log_every"),
         ("model=mlp model.hidden=[100000,100000]", "parameters is past the limit"),
+        ("task=moons dataset.rows=9000 model.hidden=[200000]", "Lower train.batch_size"),
     ],
 )
 def test_a_mistake_gets_one_message(refused, arguments, words):
