@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from runner.training import cost
-from runner.training.graph_steps import GraphSteps
 from runner.training.plain_steps import PlainSteps
 from runner.training.problem import Problem
 from runner.training.recipe import Recipe
@@ -93,7 +92,7 @@ class Loop:
 def steps_for(problem: Problem, recipe: Recipe, state: State) -> Steps:
     if recipe.optimizer.code or problem.habits.alone_because:
         return PlainSteps(problem, recipe, state)
-    return (StackedSteps if problem.on_cpu else GraphSteps)(problem, recipe, state)
+    return StackedSteps(problem, recipe, state)
 
 
 def _quickest_steps(

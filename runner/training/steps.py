@@ -90,14 +90,14 @@ class StackedSteps(Steps):
         self.rate = self.each["lr"].clone()
         state.memory = {}
 
-    def step(self, batch: Batch, count: Tensor | int, wants_norm: bool) -> Tensor | None:
+    def step(self, batch: Batch, count: int, wants_norm: bool) -> Tensor | None:
         gradient = self.network.gradient(self.theta, batch.x, batch.y, self.loss, batch.scale)
         norm = gradient.norm(dim=1) if wants_norm else None
         clip(self.optimizer, gradient, self.each)
         self.update(gradient, count)
         return norm
 
-    def update(self, gradient: Tensor, count: Tensor | int) -> None:
+    def update(self, gradient: Tensor, count: int) -> None:
         self.optimizer.update(self.learned, gradient, self.slots, self.each, count)
 
     def take(self, stop: int) -> list[Snapshot]:

@@ -1,14 +1,10 @@
-"""A GPU gives the CPU's numbers, and replayed steps give those of eager ones."""
+"""A GPU gives the CPU's numbers."""
 
-import random
 
-import numpy as np
 import pytest
 import torch
 from in_memory import assert_equal, train, tree
 from torch import nn
-
-from runner.training import graph_steps
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -36,19 +32,6 @@ class Sequential(nn.Module):
         return self.head(self.lstm(self.attention(self.embedding(ids)))[0][:, -1])
 
 
-class DrawsOnTheCpu(nn.Linear):
-    def __init__(self, in_features, out_features):
-        super().__init__(in_features, out_features)
-
-    def forward(self, x):
-        return super().forward(x) * (random.random() if self.training else 1)
-
-
-class CopiesFromTheCpu(DrawsOnTheCpu):
-    def forward(self, x):
-        return nn.Linear.forward(self, x * torch.tensor([1.0, 2.0, 3.0]).to(x))
-
-
 def own(thing):
     return {"_target_": f"{__name__}.{thing.__name__}"}
 
@@ -60,13 +43,6 @@ def stack(kind, device, seeds=(0, 0, 0), **sections):
         first | {"optimizer": first["optimizer"] | {"lr": rate}, "seed": seed}
         for rate, seed in zip((0.003, 0.01, 0.02), seeds, strict=True)
     ]
-
-
-@pytest.fixture
-def replays(monkeypatch):
-    counted, real = [], torch.cuda.CUDAGraph.replay
-    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: counted.append(1) or real(g))
-    return counted
 
 
 @pytest.mark.parametrize(
@@ -91,20 +67,6 @@ def test_a_gpu_gives_the_cpus_results(kind, sections):
 
 
 @pytest.mark.parametrize("model", [MLP | {"dropout": 0.3}, own(normed)])
-def test_replayed_dropout_equals_eager_dropout_alone_and_across_a_pause(
-    model, replays, monkeypatch
-):
+def test_a_run_with_dropout_equals_itself_alone_and_across_a_pause(model):
     configs = stack("three", "cuda", model=model, optimizer="adamw")
-    replayed = train(*configs)[1]
-    assert replays
-    assert_equal(*train(configs[1], stored_at=3), replayed, 1e-6)
-    monkeypatch.setattr(graph_steps, "_EAGER_STEPS", np.inf)
-    assert_equal(train(*configs)[1], replayed, 1e-6)
-
-
-@pytest.mark.parametrize("module", [DrawsOnTheCpu, CopiesFromTheCpu])
-def test_a_module_that_involves_the_cpu_is_not_replayed(module, replays):
-    on_each = (train(*stack("numbers", device, model=own(module))) for device in ("cuda", "cpu"))
-    for pair in zip(*on_each, strict=True):
-        assert_equal(*pair, 1e-6)
-    assert not replays
+    assert_equal(*train(configs[1], stored_at=3), train(*configs)[1], 1e-6)

@@ -13,7 +13,8 @@ from runner.data.load import Loader
 from runner.execution import grouping
 from runner.execution.first_state import first_state
 from runner.execution.setup import Setups
-from runner.training.problem import Batch, Split
+from runner.parts.metrics import METRICS, Answers
+from runner.training.problem import Batch, Split, _LogitsOnGpu
 from runner.training.steps import StackedSteps
 
 
@@ -120,3 +121,15 @@ def test_a_step_never_reads_a_value_back_from_its_device(choice):
     steps.scale_rate(0.5)
     (snapshot,) = steps.take(102)
     assert state.step == 102 and snapshot.theta.is_meta
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_logits_that_stay_on_their_device_get_the_same_scores(classes):
+    torch.manual_seed(0)
+    truth = torch.arange(30) % classes
+    y = truth.float() if classes == 2 else torch.eye(classes)[truth].T
+    z = torch.randn(3, *y.shape)
+    staying = _LogitsOnGpu(z, Split(None, y, truth.double().numpy(), None), classes)
+    fetched = Answers(z.numpy(), truth.double().numpy(), classes)
+    for metric in (METRICS["accuracy"](), METRICS["auc"]()):
+        np.testing.assert_array_equal(metric.score(staying), metric.score(fetched))

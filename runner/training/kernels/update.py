@@ -83,7 +83,7 @@ class FusedSteps(StackedSteps):
         self.kernel = compiled(UpdateWriter(optimizer, tuple(self.each), *sizes, precision, lanes))
         self.addresses = [t.data_ptr() for t in (*self.slots.values(), *self.each.values())]
 
-    def update(self, gradient: Tensor, count: Tensor | int) -> None:
+    def update(self, gradient: Tensor, count: int) -> None:
         if self.kernel is None:
             super().update(gradient, count)
             return
