@@ -13,7 +13,7 @@ from benchmarks.timing import RUNNER, header, row
 KILLS = 12
 SWEEP = (
     *("-m", "task=multivariate", "optimizer=momentum", "optimizer.lr=logspace(1e-5,1,40)"),
-    *("seed=1,2", "train.batch_size=1,10,100", "train.epochs=2000"),
+    *("seed=1,2", "train.batch_size=1,10,100", "train.epochs=250"),
 )
 
 

@@ -4,6 +4,7 @@ import os
 import pickle
 from functools import cache, lru_cache
 from importlib import metadata
+from itertools import islice
 from pathlib import Path
 from platform import python_version
 from typing import Any
@@ -88,5 +89,6 @@ def _yaml(content: Any) -> str:
 @cache
 def _versions() -> dict[str, str]:
     names = {"sgd-runner", "torch", "numpy", "hydra-core"}
-    found = {name: d.version for name in sorted(names) for d in metadata.distributions(name=name)}
+    imported = {name: islice(metadata.distributions(name=name), 1) for name in sorted(names)}
+    found = {name: each.version for name, first in imported.items() for each in first}
     return {"python": python_version(), **found}

@@ -1,6 +1,5 @@
 """A GPU gives the CPU's numbers."""
 
-
 import pytest
 import torch
 from in_memory import assert_equal, train, tree
