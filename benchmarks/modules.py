@@ -1,7 +1,8 @@
-"""Ordinary modules for scikit-learn's digits, and the digits in the shape that each takes."""
+"""Ordinary modules for scikit-learn's digits, the digits in each one's shape, and an epoch."""
 
 import torch
 from torch import nn
+from torch.nn.functional import cross_entropy
 
 
 def digits(form):
@@ -56,3 +57,14 @@ def million():
     return nn.Sequential(
         nn.Linear(64, 1000), nn.ReLU(), nn.Linear(1000, 1000), nn.ReLU(), nn.Linear(1000, 10)
     )
+
+
+def plain_epoch(model, optimizer, x, y, val_x, val_y):
+    """The peers' epoch, in batches of 32. Gives the validation loss."""
+    model.train()
+    for batch in torch.randperm(len(x)).split(32):
+        optimizer.zero_grad()
+        cross_entropy(model(x[batch]), y[batch]).backward()
+        optimizer.step()
+    with torch.no_grad():
+        return cross_entropy(model.eval()(val_x), val_y).item()

@@ -14,7 +14,6 @@ import numpy as np
 import optuna
 import torch
 from joblib import cpu_count
-from torch.nn.functional import cross_entropy
 
 from benchmarks import modules
 
@@ -28,13 +27,7 @@ def train_trials(pipe, rows, epochs):
         model = modules.mlp()
         optimizer = torch.optim.AdamW(model.parameters(), lr, weight_decay=weight_decay)
         for _ in range(epochs):
-            model.train()
-            for batch in torch.randperm(len(x)).split(32):
-                optimizer.zero_grad()
-                cross_entropy(model(x[batch]), y[batch]).backward()
-                optimizer.step()
-            with torch.no_grad():
-                pipe.send(cross_entropy(model.eval()(val_x), val_y).item())
+            pipe.send(modules.plain_epoch(model, optimizer, x, y, val_x, val_y))
             if not pipe.recv():
                 break
 

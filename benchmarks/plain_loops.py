@@ -15,7 +15,6 @@ from joblib import Parallel, delayed
 def train(name, rows, epochs, lr, weight_decay):
     """The validation loss after each epoch, and the seconds that the loop itself took."""
     import torch
-    from torch.nn.functional import cross_entropy
 
     from benchmarks import modules
 
@@ -27,13 +26,7 @@ def train(name, rows, epochs, lr, weight_decay):
     optimizer = torch.optim.AdamW(model.parameters(), lr, weight_decay=weight_decay)
     began, losses = time.perf_counter(), []
     for _ in range(epochs):
-        model.train()
-        for batch in torch.randperm(len(x)).split(32):
-            optimizer.zero_grad()
-            cross_entropy(model(x[batch]), y[batch]).backward()
-            optimizer.step()
-        with torch.no_grad():
-            losses.append(cross_entropy(model.eval()(val_x), val_y).item())
+        losses.append(modules.plain_epoch(model, optimizer, x, y, val_x, val_y))
     return losses, time.perf_counter() - began
 
 
