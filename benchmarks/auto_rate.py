@@ -12,8 +12,8 @@ from benchmarks import lightning_way
 from benchmarks.timing import RUNNER, header, process, row, times
 from benchmarks.training_alone import planned
 from runner.data.load import Loader
-from runner.execution.first_state import first_state
-from runner.execution.setup import Setups
+from runner.runs.first_state import first_state
+from runner.runs.setup import Setups
 
 CASES = [
     "task=linear",

@@ -109,7 +109,7 @@ def features():
 
 def checkpoints():
     """Timed inside the process: a difference between two processes would drown in noise."""
-    from runner.execution.stack import Stack  # imports torch, which would swell the others' memory
+    from runner.runs.stack import Stack  # imports torch, which would swell the others' memory
 
     header("Checkpoints", "Work", "Time", "Checkpoints", "Their share")
     cases = {
@@ -129,7 +129,7 @@ def checkpoints():
         with (
             tempfile.TemporaryDirectory() as scratch,
             mock.patch.object(Stack, "checkpoint", timed),
-            mock.patch("runner.execution.sharing.cores", lambda: 1),
+            mock.patch("runner.parallel.sharing.cores", lambda: 1),
         ):
             began = time.perf_counter()
             runner.sweep(*overrides.split(), f"hydra.sweep.dir={scratch}")

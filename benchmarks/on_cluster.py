@@ -46,7 +46,7 @@ def cluster():
             start("worker", "--nthreads", "1", "--no-nanny")
             with Client(scheduler_file=str(info)) as client:
                 client.wait_for_workers(workers)
-                client.run(exec, "import runner.execution.cluster")
+                client.run(exec, "import runner.parallel.cluster")
             address = f"cluster.address={json.loads(info.read_text())['address']}"
             runner.sweep(address, "seed=1,2", f"hydra.sweep.dir={scratch}/warm{workers}")
             began, cpu = time.perf_counter(), time.process_time()

@@ -20,7 +20,7 @@ from benchmarks.timing import header, row
 from runner.config.compose import Composer
 from runner.config.overrides import quoted
 from runner.data.load import Loader
-from runner.execution.request import Request
+from runner.sweeps.request import Request
 
 SPLITS = 5
 

@@ -13,11 +13,12 @@ from torch import nn
 from benchmarks.timing import call, header, listed, row, secs, times
 from runner.config.compose import Composer
 from runner.data.load import Loader
-from runner.execution import grouping, processes, sharing
-from runner.execution.first_state import first_state
-from runner.execution.request import Request
-from runner.execution.setup import Setups
-from runner.execution.workers import Work, in_process
+from runner.parallel import processes, sharing
+from runner.runs.first_state import first_state
+from runner.runs.setup import Setups
+from runner.runs.work import Work, in_process
+from runner.sweeps import grouping
+from runner.sweeps.request import Request
 
 ROWS = 4096  # few enough that runner's history scores them all, as JAX's does
 

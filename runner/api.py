@@ -14,8 +14,8 @@ from runner.config.dictionaries import Overrides, as_strings
 from runner.config.overrides import quoted
 from runner.data.load import GIVEN_DATA
 from runner.errors import UserError
-from runner.execution.request import Request
 from runner.results import LoneModel, RunResult, SweepResult
+from runner.sweeps.request import Request
 
 
 def run(*overrides: Overrides, data: Any = None, target: str | None = None) -> RunResult:

@@ -20,7 +20,7 @@ from runner.store.plan import Plan, PlannedRun, locate
 if TYPE_CHECKING:
     from torch import nn
 
-    from runner.execution.predictions import Predictions
+    from runner.predict.predictions import Predictions
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -154,14 +154,14 @@ def of_folder(folder: Path) -> RunResult | SweepResult:
 def _predict(
     runs: list[Path], data: Any, keep: Sequence[str], dialect: dict[str, Any]
 ) -> "Predictions":
-    from runner.execution.predictions import predict
+    from runner.predict.predictions import predict
     from runner.tables.options import Dialect  # these import torch and the table libraries
 
     return predict(runs, data, Dialect(**checked(Dialect, dialect, "dataset.")), keep)
 
 
 def _module(path: Path) -> "nn.Module":
-    from runner.execution import inference  # imports torch
+    from runner.predict import inference  # imports torch
 
     return inference.module(inference.usable_model(path), path)
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from runner.config import schema
 from runner.data.load import Loader
-from runner.execution.ending import Ending
-from runner.execution.first_state import first_state
-from runner.execution.setup import Setups
+from runner.runs.ending import Ending
+from runner.runs.first_state import first_state
+from runner.runs.setup import Setups
 from runner.training.loop import Loop
 
 PLANE = {

@@ -11,10 +11,10 @@ from torch import nn
 
 from runner.config import schema
 from runner.data.load import Loader
-from runner.execution import grouping
-from runner.execution.first_state import first_state
-from runner.execution.setup import Setups
+from runner.runs.first_state import first_state
+from runner.runs.setup import Setups
 from runner.store.plan import PlannedRun
+from runner.sweeps import grouping
 from runner.training.loop import Loop
 from runner.training.problem import shuffled
 from runner.training.state import State

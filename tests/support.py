@@ -17,11 +17,11 @@ import runner
 from runner import usercode
 from runner.config.compose import Composer
 from runner.data.load import Loader
-from runner.execution import grouping
-from runner.execution.request import Request
-from runner.execution.setup import Setups
-from runner.execution.trainer import Trainer
+from runner.runs.setup import Setups
 from runner.store.plan import Plan
+from runner.sweeps import grouping
+from runner.sweeps.request import Request
+from runner.sweeps.trainer import Trainer
 
 ROOT = Path(__file__).parents[1]
 TASKS = ("linear", "multivariate", "logistic", "plane", "blobs")

@@ -15,7 +15,8 @@ from runner.parts.schedules import SCHEDULES
 
 LAYERS = [
     *("errors", "limits", "keys", "usercode", "tables", "parts", "config", "data", "training"),
-    *("analysis", "store", "display", "execution", "results", "commands", "api", "cli"),
+    *("analysis", "store", "display", "runs", "parallel", "sweeps", "predict"),
+    *("results", "commands", "api", "cli"),
 ]
 REGISTRIES = LOSSES, MODELS, OPTIMIZERS, SCHEDULES
 

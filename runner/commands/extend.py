@@ -7,9 +7,9 @@ from pathlib import Path
 from runner.commands import console, finish, resume
 from runner.commands.finish import Finished
 from runner.errors import UserError, resumable
-from runner.execution.growth import Growth
 from runner.store import folders, opening, trust
 from runner.store.plan import Plan, locate
+from runner.sweeps.growth import Growth
 
 
 def main(argv: Sequence[str]) -> int:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from runner.display import report, terminal
 from runner.display.text import plain
-from runner.execution.gathering import forked_cores
+from runner.parallel.gathering import forked_cores
 from runner.store import checkpoints, run_files
 from runner.store.plan import Plan
 

@@ -13,10 +13,10 @@ from runner.commands import given_data
 from runner.config.schema import Config, code_in
 from runner.data.load import Loader
 from runner.errors import UserError, resumable
-from runner.execution import hydra_job
-from runner.execution.request import Request
+from runner.runs import hydra_job
 from runner.store import plan as plans
 from runner.store.plan import Plan
+from runner.sweeps.request import Request
 
 if TYPE_CHECKING:
     from runner.commands.finish import Finished
@@ -39,9 +39,9 @@ def launch(request: Request, flags: Sequence[str] = (), given: Path | None = Non
         _load_early(loader, example.config)
 
     from runner.commands import finish
-    from runner.execution import grouping, plugins
-    from runner.execution.setup import Setups
-    from runner.execution.trainer import Trainer
+    from runner.runs.setup import Setups
+    from runner.sweeps import grouping, plugins
+    from runner.sweeps.trainer import Trainer
 
     if (
         plan.sweep
@@ -85,7 +85,7 @@ def _load_early(loader: Loader, config: Config) -> None:
     with ThreadPoolExecutor(1) as pool:
         loading = pool.submit(loader.load, config)
         if not wait([loading], timeout=_QUICK_LOAD_SECONDS).done:
-            import_module("runner.execution.trainer")
+            import_module("runner.sweeps.trainer")
         loading.result()
 
 

@@ -14,7 +14,7 @@ from runner.errors import UserError, counted, listing
 from runner.store import files
 
 if TYPE_CHECKING:
-    from runner.execution.predictions import Predictions
+    from runner.predict.predictions import Predictions
 
 _NOT_CSV = (".xlsx", ".xls", ".xlsm", ".ods", ".parquet", ".pq", ".npy", ".npz", ".gz", ".pt")
 

@@ -12,12 +12,13 @@ from runner.config.schema import patched
 from runner.data.load import Loader
 from runner.display.text import amended
 from runner.errors import UserError, command, counted, resumable
-from runner.execution import grouping, hydra_job
-from runner.execution.setup import Setups
-from runner.execution.trainer import Trainer
+from runner.runs import hydra_job
+from runner.runs.setup import Setups
 from runner.store import budgets, folders, history, opening, run_files, sweeps, tensorboard
 from runner.store.plan import Plan, PlannedRun, locate
 from runner.store.trust import CLUSTER
+from runner.sweeps import grouping
+from runner.sweeps.trainer import Trainer
 
 
 def main(argv: Sequence[str]) -> int:

@@ -50,7 +50,7 @@ def main(argv: Sequence[str]) -> int:
         )
 
     from runner.commands.launch import launch
-    from runner.execution.request import Request
+    from runner.sweeps.request import Request
 
     given = {
         "--config-dir": args.config_dir,
@@ -71,7 +71,7 @@ def _inspect(
     composer: "Composer", parser: argparse.ArgumentParser, args: argparse.Namespace
 ) -> None:
     """Hydra's own flags that print something instead of training."""
-    from runner.execution.hydra_job import logging_restored
+    from runner.runs.hydra_job import logging_restored
 
     hydra, name = composer.session.hydra, composer.name
     sys.argv[0] = SCRIPT  # shells complete a command's name, which `python -m runner` is not

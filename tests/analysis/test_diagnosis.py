@@ -11,7 +11,7 @@ from runner.analysis.curves import bounces
 from runner.analysis.diagnosis import diagnose
 from runner.analysis.evidence import Evidence, weights_are_near
 from runner.analysis.optimum import Solution
-from runner.execution import results
+from runner.runs import results
 from runner.training.state import Stop
 
 T = np.linspace(0, 1, 101)

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 import runner
 from runner.analysis import penalty
 from runner.data.load import Loader
-from runner.execution.setup import Setups
+from runner.runs.setup import Setups
 from runner.training.folds import Folds
 from tests.support import planned, train, train_all, weights, write_table
 

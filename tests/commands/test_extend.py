@@ -6,9 +6,9 @@ import pytest
 from support import ROOT, curve, planned, read_csv, train_all
 
 import runner
-from runner.execution.growth import Growth
-from runner.execution.trainer import Trainer
 from runner.store.plan import Plan
+from runner.sweeps.growth import Growth
+from runner.sweeps.trainer import Trainer
 
 pytestmark = pytest.mark.usefixtures("blank_pictures")
 

@@ -12,7 +12,7 @@ import torch
 from support import curve, spawn, state_dict, train_all, wait_for, write_table
 
 import runner
-from runner.execution.stack import Stack
+from runner.runs.stack import Stack
 from runner.store import checkpoints, folders
 from runner.store.checkpoints import Checkpoint
 
@@ -63,7 +63,7 @@ def contents(folder):
 @pytest.fixture
 def short_slices(monkeypatch):
     Path("mine.py").write_text(NET)
-    monkeypatch.setattr("runner.execution.workers._SLICE_SECONDS", 0)
+    monkeypatch.setattr("runner.runs.work._SLICE_SECONDS", 0)
     monkeypatch.setattr("runner.training.cost.steps_per_chunk", lambda *_: 33)  # ends mid-epoch
 
 
@@ -139,8 +139,8 @@ def test_changed_data_is_refused(refused):
 
 def test_a_full_disk_leaves_the_last_checkpoint_usable(cli, monkeypatch, short_slices):
     overrides, writes = ("task=multivariate", "seed=1,2", "train.epochs=4"), []
-    monkeypatch.setattr("runner.execution.stack.CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr("runner.execution.stack._CHECKPOINT_SHARE", 1e9)
+    monkeypatch.setattr("runner.runs.stack.CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("runner.runs.stack._CHECKPOINT_SHARE", 1e9)
 
     def open_until_full(path, mode="r", *rest, real=Path.open, **more):
         file = real(path, mode, *rest, **more)
@@ -202,7 +202,7 @@ def test_an_extension_that_diverges_keeps_the_good_model(cli, monkeypatch, inter
     predictions, weights = good.predict([[1, 2]])[0], Path("r/model.pt").read_bytes()
     if interrupted:
         with monkeypatch.context() as patch:
-            patch.setattr("runner.execution.workers._SLICE_SECONDS", 0)
+            patch.setattr("runner.runs.work._SLICE_SECONDS", 0)
             patch.setattr("runner.training.cost.steps_per_chunk", lambda *_: 5)
             patch.setattr(Stack, "save_if_due", lambda _: signal.default_int_handler(2, None))
             assert cli("resume", "r", "train.epochs=2000")[0] == 130
@@ -235,7 +235,7 @@ def test_an_error_keeps_an_interrupted_runs_progress(cli, monkeypatch, short_sli
         assert cli("-m", "seed=1,2", "hydra.sweep.dir=s")[0] == 130
     before = [contents(Path("s", run.folder.name)) for run in runner.load("s").runs]
     with monkeypatch.context() as patch:
-        patch.setattr("runner.execution.workers.Work.train", fail)
+        patch.setattr("runner.runs.work.Work.train", fail)
         status, _, err = cli("resume", "s")
     assert status == 1 and "out of luck" in err
     assert all(kept.items() <= contents("s").items() for kept in before)

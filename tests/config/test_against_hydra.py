@@ -14,7 +14,7 @@ from support import ROOT, planned
 from runner.config import schema
 from runner.config.compose import Composer
 from runner.errors import UserError
-from runner.execution.request import Request
+from runner.sweeps.request import Request
 
 PLAIN = [
     *(["task=multivariate"], ["optimizer=adam"], ["optimizer=momentum"], ["scheduler=step"]),

@@ -8,7 +8,7 @@ from support import TASKS, planned, train
 from runner.config import overrides
 from runner.config.compose import Composer
 from runner.config.template import Job, Template
-from runner.execution.request import Request
+from runner.sweeps.request import Request
 
 SWEEPS = [
     "task=linear,blobs",

@@ -8,7 +8,7 @@ from pathlib import Path
 from support import ROOT
 
 from runner.config.compose import Composer
-from runner.execution.request import Request
+from runner.sweeps.request import Request
 
 HOST = """
 import logging

@@ -6,7 +6,7 @@ import pytest
 from support import planned
 
 from runner.config.compose import Composer
-from runner.execution.request import Request
+from runner.sweeps.request import Request
 
 SPACE = (
     "optimizer.lr=tag(log,interval(1e-4,1))",

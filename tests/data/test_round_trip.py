@@ -8,7 +8,7 @@ import pytest
 from support import data_of
 
 from runner.data.encoding import Schema
-from runner.execution import new_rows
+from runner.predict import new_rows
 from runner.tables.options import Dialect
 
 LABELS = (

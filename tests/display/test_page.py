@@ -13,7 +13,7 @@ import runner
 from runner.display import report
 from runner.display.cores import Cores
 from runner.display.web import run_panels
-from runner.execution.gathering import forked_cores
+from runner.parallel.gathering import forked_cores
 from runner.store import folders
 from runner.store.plan import Plan
 

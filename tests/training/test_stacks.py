@@ -10,10 +10,10 @@ import torch
 from support import planned, state_dict, train, train_all
 
 from runner.data.load import Loader
-from runner.execution import grouping
-from runner.execution.first_state import first_state
-from runner.execution.setup import Setups
 from runner.parts.metrics import METRICS, Answers
+from runner.runs.first_state import first_state
+from runner.runs.setup import Setups
+from runner.sweeps import grouping
 from runner.training.problem import Batch, Split, _LogitsOnGpu
 from runner.training.steps import StackedSteps
 

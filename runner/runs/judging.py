@@ -9,8 +9,8 @@ from runner.analysis.diagnosis import diagnose
 from runner.analysis.evidence import Evidence, weights_are_near
 from runner.analysis.optimum import Solution
 from runner.config.schema import Config
-from runner.execution.ending import Ending
-from runner.execution.setup import Setup
+from runner.runs.ending import Ending
+from runner.runs.setup import Setup
 from runner.training.problem import Problem
 from runner.training.stopping import is_restless
 

@@ -15,10 +15,10 @@ from runner.analysis.result import METRIC_PREFIXES, Result
 from runner.analysis.scores import Scores
 from runner.config.schema import Config
 from runner.data.scaling import Scaling
-from runner.execution.ending import Ending
-from runner.execution.judging import evidence_on, judgement
-from runner.execution.setup import Setup
 from runner.parts.metrics import Scale
+from runner.runs.ending import Ending
+from runner.runs.judging import evidence_on, judgement
+from runner.runs.setup import Setup
 from runner.store.history import NUMBER_FORMATS
 from runner.store.model import StoredModel
 from runner.tables.table import Array

@@ -8,15 +8,17 @@ from pathlib import Path
 
 from runner.data.load import Loader
 from runner.display.progress import progress_bar
-from runner.execution import grouping, hydra_job, processes, sharing
-from runner.execution.pruning import Halving
-from runner.execution.restoring import regrouped
-from runner.execution.scheduling import Scheduler
-from runner.execution.setup import Setups
-from runner.execution.sharing import PlannedStack
-from runner.execution.workers import Workers, in_process
+from runner.parallel import processes, sharing
+from runner.parallel.sharing import PlannedStack
+from runner.runs import hydra_job
+from runner.runs.restoring import regrouped
+from runner.runs.setup import Setups
+from runner.runs.work import Workers, in_process
 from runner.store import run_files
 from runner.store.plan import Plan, PlannedRun
+from runner.sweeps import grouping
+from runner.sweeps.pruning import Halving
+from runner.sweeps.scheduling import Scheduler
 
 Stacks = list[list[PlannedRun]]
 OnProgress = Callable[[float], None]  # is told of each advance, in runs
@@ -35,7 +37,7 @@ class Trainer:
         if address in (None, "null", "local"):
             yield self
             return
-        from runner.execution import cluster
+        from runner.parallel import cluster
 
         with cluster.connect(str(address), Path(self.plan.origin)) as workers:
             yield replace(self, cluster=workers)

@@ -7,9 +7,9 @@ from dataclasses import replace
 from runner.analysis.values import grouped
 from runner.config.schema import Config
 from runner.errors import UserError
-from runner.execution import hydra_job
-from runner.execution.setup import Setup, Setups, setup_key
-from runner.execution.sharing import PlannedStack, Price, divided
+from runner.parallel.sharing import PlannedStack, Price, divided
+from runner.runs import hydra_job
+from runner.runs.setup import Setup, Setups, setup_key
 from runner.store.plan import PlannedRun
 from runner.training import cost
 from runner.training.recipe import Recipe

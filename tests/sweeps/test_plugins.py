@@ -24,7 +24,7 @@ def test_other_launchers_leave_normal_folders(launcher):
 
 @pytest.mark.filterwarnings("ignore")  # Optuna's own deprecations
 def test_optunas_batches_stack_and_see_the_ranking_loss(monkeypatch):
-    from runner.execution.stack import Stack
+    from runner.runs.stack import Stack
 
     sizes = []
     monkeypatch.setattr(

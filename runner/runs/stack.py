@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from runner.errors import Unfinished
-from runner.execution import results
-from runner.execution.ending import Ending
-from runner.execution.first_state import first_state
-from runner.execution.restoring import Group, Progress
-from runner.execution.setup import Setup
-from runner.execution.workers import Slice, Work
+from runner.runs import results
+from runner.runs.ending import Ending
+from runner.runs.first_state import first_state
+from runner.runs.restoring import Group, Progress
+from runner.runs.setup import Setup
+from runner.runs.work import Slice, Work
 from runner.store import checkpoints
 from runner.store.checkpoints import Checkpoint
 from runner.store.history import History

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from runner.errors import UserError
-from runner.execution import inference, new_rows
 from runner.parts.metrics import probabilities
+from runner.predict import inference, new_rows
 from runner.store import files
 from runner.store.model import SharedModel
 from runner.tables.options import Dialect

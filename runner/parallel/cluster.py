@@ -13,8 +13,8 @@ from pathlib import Path
 import torch
 
 from runner.errors import UserError
-from runner.execution import same_code
-from runner.execution.workers import Slice, Work, Workers
+from runner.parallel import same_code
+from runner.runs.work import Slice, Work, Workers
 from runner.training.problem import Problem
 
 try:

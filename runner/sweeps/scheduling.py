@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.errors import Unfinished
-from runner.execution import hydra_job
-from runner.execution.restoring import Group, restored
-from runner.execution.setup import Setups
-from runner.execution.stack import Stack
-from runner.execution.workers import Slice, Workers
+from runner.runs import hydra_job
+from runner.runs.restoring import Group, restored
+from runner.runs.setup import Setups
+from runner.runs.stack import Stack
+from runner.runs.work import Slice, Workers
 from runner.store.plan import PlannedRun
 from runner.store.runs import Writer
 

@@ -18,14 +18,15 @@ from runner.config.names import quoted
 from runner.config.template import resolving
 from runner.data.load import Loader
 from runner.errors import UserError
-from runner.execution import grouping, hydra_job
-from runner.execution.request import Request, value_in
-from runner.execution.scheduling import Scheduler
-from runner.execution.setup import Setups
-from runner.execution.trainer import Trainer
-from runner.execution.workers import in_process
+from runner.runs import hydra_job
+from runner.runs.setup import Setups
+from runner.runs.work import in_process
 from runner.store import run_files
 from runner.store.plan import ITSELF, PlannedRun
+from runner.sweeps import grouping
+from runner.sweeps.request import Request, value_in
+from runner.sweeps.scheduling import Scheduler
+from runner.sweeps.trainer import Trainer
 
 _BATCH_LAUNCHER = "hydra_plugins.sgd_runner.launcher.BatchLauncher"
 _ASSUMED_RUNS = 1000  # a sweeper does not say how many it will propose; names get three digits

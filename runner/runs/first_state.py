@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from runner import usercode
-from runner.execution.setup import Setup
+from runner.runs.setup import Setup
 from runner.training.recipe import Recipe
 from runner.training.state import State
 

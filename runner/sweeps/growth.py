@@ -12,10 +12,10 @@ from runner.config.compose import Composer
 from runner.config.overrides import Axis, Override
 from runner.config.template import Job
 from runner.errors import UserError, suggest
-from runner.execution import request
-from runner.execution.request import SAMPLES
-from runner.execution.variants import Variants, with_changes
 from runner.store.plan import Plan, PlannedRun
+from runner.sweeps import request
+from runner.sweeps.request import SAMPLES
+from runner.sweeps.variants import Variants, with_changes
 
 
 class Growth:

@@ -12,8 +12,9 @@ from support import planned, train_all, wait_for
 
 import runner
 from runner.data.load import Loader
-from runner.execution import grouping, processes, sharing
-from runner.execution.setup import Setups
+from runner.parallel import processes, sharing
+from runner.runs.setup import Setups
+from runner.sweeps import grouping
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks and sends signals")
 
@@ -42,7 +43,7 @@ SWEEP = (
 )
 SCRIPT = f"""
 import os, sys, runner
-from runner.execution import sharing
+from runner.parallel import sharing
 
 os.environ["PARENT"] = str(os.getpid())
 sharing.cores = lambda: 2

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from runner.display.cores import ONE_CORE, Cores
-from runner.execution import processes, sharing
+from runner.parallel import processes, sharing
 
 
 def forked_cores() -> Cores:

@@ -132,7 +132,7 @@ def test_a_killed_worker_and_a_killed_driver_lose_nothing(cluster):
 
 
 def test_an_unreachable_scheduler_is_a_clear_error(refused, monkeypatch):
-    monkeypatch.setattr("runner.execution.cluster._CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("runner.parallel.cluster._CONNECT_SECONDS", 0.2)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"

@@ -1,1 +1,0 @@
-"""Takes planned runs to their results: stacking, restoring, scheduling and workers."""

@@ -1,0 +1,1 @@
+"""Where stacks train: on this machine's cores, or on a Dask cluster."""

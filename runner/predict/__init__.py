@@ -1,0 +1,1 @@
+"""Applies stored models to new rows."""

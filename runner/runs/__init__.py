@@ -1,0 +1,1 @@
+"""From a stack of planned runs to their finished folders."""
