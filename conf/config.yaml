@@ -22,7 +22,6 @@ dataset:
   test: null          # fraction of the rows to test on; null keeps the dataset's own test rows
   folds: null         # cross-validate: replaces `val` by fold number `fold` of this many
   fold: 0
-  rules: 2            # the edition of the rules for reading data; a stored run keeps its own
   outliers: 0         # fraction of the training targets to throw far off
 
 train:

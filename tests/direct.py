@@ -25,7 +25,7 @@ APART = {"name": "hours", "hours": [1, 2, 3, 4], "passed": [0, 0, 1, 1], "plot_u
 
 def config_of(dataset=PLANE, **sections):
     """By default, plain descent on a noisy plane."""
-    tree = {"seed": 0, "dataset": {"rules": 2, **dataset}}
+    tree = {"seed": 0, "dataset": dict(dataset)}
     names = {"model": "linear", "loss": "mse", "optimizer": "sgd"}
     tree |= {group: {"name": name} | sections.pop(group, {}) for group, name in names.items()}
     return schema.parse(tree | sections)

@@ -45,7 +45,7 @@ def rows(kind):
 def tree(kind="numbers", **sections):
     """A config, with these sections laid over a small one. A name stands for a section."""
     base = {
-        "dataset": {"_target_": "in_memory.rows", "kind": kind, "val": 0.25, "rules": 2},
+        "dataset": {"_target_": "in_memory.rows", "kind": kind, "val": 0.25},
         "model": {"name": "linear"},
         "loss": {"name": "auto"},
         "optimizer": {"name": "sgd", "lr": 0.02},

@@ -22,4 +22,4 @@ standardize: true
 whiten: true
 val: 0.15
 test: 0.15
-test_seed: 0          # picks the test rows, which dataset.seed leaves alone
+test_seed: 0          # picks the test rows, which dataset.seed leaves alone; null: dataset.seed does

@@ -58,7 +58,7 @@ def _rows(result: Result, exact: bool) -> Hashable:
     outline = (split, result.rows.get(split), result.incomplete, repr(result.classes))
     if exact:
         return outline, result.rows_checksum
-    # Format 1 has no checksum. But on other rows, a constant guess gets another score.
+    # Without a checksum: on other rows, a constant guess gets another score.
     guess = result.baseline.get(f"{split}_{'accuracy' if result.classes else 'rmse'}")
     return outline, f"{guess or 0:.5g}"
 
@@ -70,7 +70,7 @@ def _trained(entries: Sequence[Entry]) -> list[Entry]:
 def _has_one_unit(entries: list[Entry], metric: str) -> bool:
     if metric == "loss" and len({entry.loss for entry in entries}) > 1:
         return False
-    stated = (entry.result for entry in entries if entry.result.scales)  # none in format 1
+    stated = (entry.result for entry in entries if "loss" in entry.result.scales)
     return len({result.scale(metric).unit for result in stated}) <= 1
 
 

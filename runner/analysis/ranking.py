@@ -16,8 +16,9 @@ _ROUNDING = 1e-6  # relative differences below this are float32's, not the runs'
 # Keys of a dataset that choose a repeat, or change how its rows are given to the model.
 # Where one of them also changes which rows are usable, the results show that.
 _SAME_DATA = (
-    *("seed", "fold", "standardize", "whiten", "rules", "features", "exclude", "categorical"),
+    *("seed", "fold", "standardize", "whiten", "features", "exclude", "categorical"),
     *("numeric", "missing", "missing_values", "max_categories", "match_case", "date_format"),
+    *("basic_reading", "scale_ids", "scale_indicators", "always_centre"),
 )
 
 

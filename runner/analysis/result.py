@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self
 
-from runner.parts.metrics import METRICS, Scale
+from runner.parts.metrics import Scale
 
 Status = Literal["finished", "diverged", "failed", "interrupted", "pruned"]
 Weight = float | list[float]  # one value for each class under a softmax
@@ -65,11 +65,7 @@ class Result:
     def scale(self, metric: str | None = None) -> Scale:
         """How to show and compare a metric, by default the one that ranks the run."""
         metric = metric or self.rank_by
-        if metric in self.scales:
-            return self.scales[metric]
-        # Format 1 stored no scales, and had only the loss and these metrics.
-        built_in = METRICS[metric]().scale(len(self.classes or ())) if metric in METRICS else None
-        return built_in or Scale(metric, higher_is_better=False, unit=str(self.loss))
+        return self.scales.get(metric) or Scale(metric, higher_is_better=False, unit=str(self.loss))
 
     def sign(self, metric: str | None = None) -> int:
         """What turns a score into a cost, and back."""

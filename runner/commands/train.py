@@ -37,7 +37,9 @@ def main(argv: Sequence[str]) -> int:
     directories = [found for found in (args.config_dir, args.config_path) if found]
     config_name = args.config_name or "config"
     opening.admit_configs(directories, config_name, args.trust)
-    composer = Composer(directories, config_name)
+    composer = Composer(
+        directories, config_name, stored=opening.stored_config(directories, config_name)
+    )
     if args.help:
         print(help_text(composer.options()), end="")
         return 0

@@ -1,12 +1,13 @@
 """Composes configs with Hydra, once for each choice of groups, and words its errors."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import yaml
+from hydra.core.config_store import ConfigStore
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -15,7 +16,7 @@ from omegaconf.errors import OmegaConfBaseException
 from runner.config import overrides
 from runner.config.internals import Session
 from runner.config.overrides import Axis, Override
-from runner.config.schema import dotted
+from runner.config.schema import NO_RULES, dotted
 from runner.config.template import NAMED_GROUPS, YAML_ROOT, Template, is_setting
 from runner.errors import UserError, suggest
 
@@ -27,9 +28,13 @@ class Composer:
     """Hydra, looking in `directories`, then in ./conf, then among the built-in files."""
 
     def __init__(
-        self, directories: Sequence[str] = (), name: str = "config", start: Path = Path()
+        self,
+        directories: Sequence[str] = (),
+        name: str = "config",
+        start: Path = Path(),
+        stored: Mapping[str, Any] | None = None,
     ) -> None:
-        """Relative paths lead from `start`."""
+        """Relative paths lead from `start`. A run's `stored` config replaces the file `name`."""
         for directory in directories:
             if not (start / directory).is_dir():
                 raise UserError(f"The config folder {directory} does not exist. Check the path.")
@@ -37,6 +42,10 @@ class Composer:
         users = [path.resolve() for path in paths if path.is_dir()]
         self.name = name
         self.session = Session([*users, YAML_ROOT / "conf"], YAML_ROOT / "experiments")
+        if stored is not None:
+            self.name = "stored_run"
+            with self.session.active():
+                ConfigStore.instance().store(self.name, stored)
         self.templates: dict[tuple[str, ...], Template] = {}
         self._groups = set(self.session.groups())
 
@@ -131,6 +140,8 @@ class Composer:
 
     def _explain_unknown(self, key: str, chosen: Sequence[Override]) -> str:
         group, _, name = key.partition(".")
+        if key == "dataset.rules":
+            return NO_RULES
         if name == "_target_":
             return f"{key} needs {group}=custom. Add that."
         config = self.compose([override for override in chosen if self.is_choice(override)])

@@ -1,4 +1,7 @@
-"""The typed config of one run. The YAML files in conf/ explain each key."""
+"""The typed config of one run. The YAML files in conf/ explain each key.
+
+Keys marked "unlisted" are in no YAML file. The store's migrations set them for stored runs.
+"""
 
 import copy
 import math
@@ -26,9 +29,12 @@ from runner.parts.metrics import METRICS, metric_name
 from runner.parts.models import MODELS, Model
 from runner.parts.optimizers import OPTIMIZERS, Optimizer
 from runner.parts.schedules import SCHEDULES, Schedule
-from runner.tables.options import FIRST_RULES, LATEST_RULES
 
 FUNCTION_KEYS = ("metrics", "rank_by")  # a dotted name under these is the user's function
+NO_RULES = (
+    "dataset.rules is no longer a key. Remove it: dataset.missing=drop and dataset.test_seed=null "
+    "give the rows of rules=1. To repeat a stored run as it was, use --config-dir RUN/.hydra."
+)
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,9 @@ class DatasetConfig:
     folds: Count | None = None
     fold: Whole = 0
     outliers: Fraction = 0.0
-    rules: Count = FIRST_RULES  # a config that lacks the key was written under the first
+    scale_ids: bool = False  # unlisted: standardize even inputs that the module looks up
+    scale_indicators: bool = False  # unlisted: standardize the 0/1 inputs of categories too
+    always_centre: bool = False  # unlisted: centre the target even if the outputs are bounded
     target: str = ""  # here and below: what `_target_` names
     options: dict[str, Any] = field(default_factory=dict)  # for the function that makes the rows
 
@@ -53,8 +61,8 @@ class DatasetConfig:
             raise UserError("dataset.folds=1 leaves no training rows. Use 2 or more.")
         if self.fold >= (self.folds or 1):
             raise UserError(f"dataset.fold={self.fold} needs dataset.folds above {self.fold}.")
-        if self.rules > LATEST_RULES:
-            raise UserError(f"dataset.rules={self.rules} is unknown. Use {LATEST_RULES}.")
+        if "rules" in self.options:
+            raise UserError(NO_RULES)
         own_keys = self.part.keys(self)
         unknown = [f"dataset.{key}" for key in self.options if key not in own_keys]
         if unknown:
@@ -81,6 +89,7 @@ class TrainConfig:
     tolerance: Positive | None = None
     dtype: Literal["float32", "float64"] = "float32"
     device: Name = "cpu"
+    score_all_rows: bool = False  # unlisted: a network's history scores no sample of a large split
 
     def __post_init__(self) -> None:
         limits.EPOCHS.check(self.epochs, "Lower train.epochs.")

@@ -116,7 +116,7 @@ class Template:
     @cached_property
     def _sections(self) -> list[str]:
         """The top-level keys, less those of the user's that are there only to be read."""
-        keys = [str(key) for key in self.config if key != "hydra"]
+        keys = [str(key) for key in self.config if key not in ("hydra", "format")]  # as stored
         return [key for key in keys if key in Config.__annotations__ or not self.readers(key)]
 
     @cached_property

@@ -36,7 +36,7 @@ class Loader:
 
     def rows(self, dataset: DatasetConfig) -> Table:
         seed = dataset.seed if dataset.part.seeded else None
-        key = (dataset.name, dataset.target, dataset.options, dataset.rules, seed)
+        key = (dataset.name, dataset.target, dataset.options, seed)
         if self._table is None or self._table[0] != key:
             self._table = key, dataset.part.rows(dataset, self._locate)
         return self._table[1]

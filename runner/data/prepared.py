@@ -62,7 +62,7 @@ def assemble(table: Table, config: Config, options: RowOptions | None) -> Data:
     target = replace(table.target, values=table.target.values[complete])
     pairing = pair(target, config.model, config.loss)
     classifies = pairing.classes is not None
-    test_seed = dataset.seed if options is None or options.first_rules else options.test_seed
+    test_seed = dataset.seed if options is None or options.test_seed is None else options.test_seed
     splits = split(pairing.y, classifies, table.test_rows, dataset, test_seed)
     train, train_y = complete[splits["train"]], pairing.y[splits["train"]]
 
@@ -83,7 +83,7 @@ def assemble(table: Table, config: Config, options: RowOptions | None) -> Data:
     x = {name: _inputs(schema, table, positions) for name, positions in rows.items()}
     y = {name: pairing.y[positions] for name, positions in splits.items()}
     revealing = giveaways.find(table.features, train, train_y, classifies) if options else []
-    if options and not options.first_rules and schema.features and x["train"].dtype.kind == "f":
+    if options and not options.basic_reading and schema.features and x["train"].dtype.kind == "f":
         _level_rounding(x["train"])
     if dataset.outliers:
         _add_outliers(y["train"], classifies, dataset)

@@ -15,10 +15,8 @@ from runner import usercode
 from runner.errors import UserError, suggest
 from runner.keys import checked, keys_of
 from runner.parts.generators import GENERATORS
-from runner.tables.options import FIRST_RULES, ArrayOptions, FrameOptions, RowOptions, TableOptions
+from runner.tables.options import ArrayOptions, FrameOptions, RowOptions, TableOptions
 from runner.tables.table import Table
-
-_FIRST_CUSTOM_KEYS = frozenset({"target", "features", "categorical"})
 
 Locate = Callable[[str], Path]  # from the path in a config to the file
 
@@ -28,8 +26,6 @@ class Given(Protocol):
 
     @property
     def seed(self) -> int: ...
-    @property
-    def rules(self) -> int: ...
     @property
     def target(self) -> str: ...
     @property
@@ -73,7 +69,7 @@ class TableFile:
         return keys_of(TableOptions)
 
     def row_options(self, given: Given) -> TableOptions:
-        return TableOptions(given.rules, **checked(TableOptions, given.options, "dataset."))
+        return TableOptions(**checked(TableOptions, given.options, "dataset."))
 
     def rows(self, given: Given, locate: Locate) -> Table:
         from runner.tables import selection
@@ -91,7 +87,7 @@ class ArrayFile:
         return keys_of(ArrayOptions)
 
     def row_options(self, given: Given) -> ArrayOptions:
-        return ArrayOptions(given.rules, **checked(ArrayOptions, given.options, "dataset."))
+        return ArrayOptions(**checked(ArrayOptions, given.options, "dataset."))
 
     def rows(self, given: Given, locate: Locate) -> Table:
         from runner.tables import arrays
@@ -112,8 +108,8 @@ class Function:
         return set(given.options)  # the function's signature judges them
 
     def row_options(self, given: Given) -> FrameOptions:
-        ours = {key: value for key, value in given.options.items() if self._is_ours(key, given)}
-        return FrameOptions(given.rules, **checked(FrameOptions, ours, "dataset."))
+        ours = {key: value for key, value in given.options.items() if key in keys_of(FrameOptions)}
+        return FrameOptions(**checked(FrameOptions, ours, "dataset."))
 
     def rows(self, given: Given, locate: Locate) -> Table:
         from runner.tables import arrays, frames, selection
@@ -123,7 +119,7 @@ class Function:
         made = getattr(made, "tensors", made)  # of a TensorDataset
         if not frames.is_pair(made):
             return selection.select(Sheet.of(frames.to_arrow(made), given.target), options)
-        if arrays.holds_numbers(made[0]) and not options.first_rules:
+        if arrays.holds_numbers(made[0]) and not options.basic_reading:
             return arrays.table_of(made[0], made[1], options)
         table, features = frames.with_target(*made)
         options = replace(options, target=table.column_names[-1])
@@ -133,17 +129,14 @@ class Function:
 
     def _call(self, given: Given) -> Any:
         function = usercode.locate("dataset", given.target)
-        arguments = {k: v for k, v in given.options.items() if not self._is_ours(k, given)}
-        if given.rules == FIRST_RULES:
-            arguments = {key: value for key, value in arguments.items() if value is not None}
+        arguments = {k: v for k, v in given.options.items() if k not in keys_of(FrameOptions)}
+        if isinstance(arguments.get("arguments"), dict):  # for those named like a key of ours
+            arguments |= arguments.pop("arguments")
         if "seed" in inspect.signature(function).parameters:
             arguments["seed"] = given.seed
         usercode.check_call("dataset", function, arguments)
         with usercode.seeded(given.seed):
             return function(**arguments)
-
-    def _is_ours(self, key: str, given: Given) -> bool:
-        return key in (_FIRST_CUSTOM_KEYS if given.rules == FIRST_RULES else keys_of(FrameOptions))
 
 
 DATASETS: dict[str, Dataset] = {

@@ -9,7 +9,7 @@ import numpy as np
 
 from runner.analysis.result import Result
 from runner.analysis.values import EPOCHS, override_of
-from runner.store import files, history, run_files
+from runner.store import files, history, migrations, run_files
 from runner.store.plan import Plan, PlannedRun
 
 
@@ -49,7 +49,7 @@ def as_of(epoch: int, result: Result, folder: Path) -> Result:
     copy = _kept(folder, epoch)
     if copy.exists():
         with files.reading(copy):
-            return Result.from_json(files.read_json(copy))
+            return Result.from_json(migrations.result(files.read_json(copy)))
     rows = history.read(folder)
     reached = int(rows["epoch"].searchsorted(epoch, "right"))
     row, watched = reached - 1, rows.get(f"{result.ranking_split}_{result.rank_by}")

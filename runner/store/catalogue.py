@@ -54,14 +54,15 @@ def _search(folder: Path) -> Iterator[Record]:
 
 
 def _read(folder: Path, time: float) -> Record:
-    verdict = files.read_json(folder / VERDICT) if (folder / VERDICT).exists() else {}
+    path = folder / VERDICT
+    verdict = migrations.verdict(files.read_json(path)) if path.exists() else {}
     arguments, trees = _launch(folder, whole="runs" not in verdict)
     status, metric, score = "unfinished", "", None
     if verdict:
         status = _status_of_sweep(verdict, verdict.get("runs", len(trees)))
         metric, score = verdict.get("metric", ""), verdict.get("mean")
     elif (folder / RESULT).exists():
-        result = Result.from_json(files.read_json(folder / RESULT))
+        result = Result.from_json(migrations.result(files.read_json(folder / RESULT)))
         status = (result.diagnosis or result.status).replace("_", " ")
         if budgets.is_behind(result, trees[0]):
             status = "unfinished"
@@ -109,8 +110,7 @@ def _data(dataset: dict[str, Any]) -> str:
 
 def _status_of_sweep(verdict: dict[str, Any], runs: int) -> str:
     """Such as `64 runs, 3 diverged`, naming the outcome that matters most."""
-    counts = {"pruned": 0} | verdict  # format 1 pruned nothing
     for outcome in ("unfinished", "failed", "diverged", "pruned"):
-        if counts[outcome]:
-            return f"{counted(runs, 'run')}, {counts[outcome]:,} {outcome}"
+        if verdict[outcome]:
+            return f"{counted(runs, 'run')}, {verdict[outcome]:,} {outcome}"
     return counted(runs, "run")

@@ -19,7 +19,7 @@ from typing import Any
 
 from runner.errors import UserError
 
-FORMAT = 2
+FORMAT = 3
 
 
 def write(path: Path, content: bytes | str) -> None:
@@ -91,7 +91,7 @@ def write_tensors(path: Path, content: dict[str, Any]) -> None:
 
 def read_json(path: Path) -> dict[str, Any]:
     with reading(path):
-        return _of_known_format(json.loads(read(path)), path)
+        return of_known_format(json.loads(read(path)), path)
 
 
 def read_tensors(path: Path) -> dict[str, Any]:
@@ -99,7 +99,7 @@ def read_tensors(path: Path) -> dict[str, Any]:
 
     with reading(path):
         content = torch.load(io.BytesIO(read(path)), "cpu", weights_only=True)
-        return _of_known_format(content, path)
+        return of_known_format(content, path)
 
 
 @contextmanager
@@ -153,7 +153,7 @@ def _not_plain(path: Path) -> UserError:
     )
 
 
-def _of_known_format(content: dict[str, Any], path: Path) -> dict[str, Any]:
+def of_known_format(content: dict[str, Any], path: Path) -> dict[str, Any]:
     """Older formats are for `migrations` to bring up to date."""
     found = content["format"]
     if found not in range(1, FORMAT + 1):

@@ -7,25 +7,117 @@ file's content in any format, and returns it as the present one would have it.
 import inspect
 from typing import Any
 
+from runner.config.schema import patched
 from runner.keys import keys_of
 from runner.parts.loss import LOSSES
+from runner.parts.metrics import METRICS
 from runner.parts.models import MODELS
 from runner.parts.optimizers import OPTIMIZERS
 from runner.parts.schedules import SCHEDULES
+from runner.store.files import FORMAT
 
 Content = dict[str, Any]
 
 _FORMAT_1_DIVERGED = 1  # the value of `stop` in a format 1 training state
+_TABLE_KEYS_OF_2 = (
+    *("positive", "exclude", "numeric", "missing", "missing_values", "max_categories"),
+    *("match_case", "date_format", "totals", "test_seed"),
+)
+
+
+def old_defaults(tree: Content, defaults: int) -> dict[str, Any]:
+    """The dotted keys that give a config the meaning that it had in the format `defaults`.
+
+    Where a default changes, add the key that brings back the old behaviour. `tree` is a stored
+    config, or one from today's YAML that `extend` adds to an old sweep.
+    """
+    dataset, keys = tree["dataset"], dict[str, Any]()
+    users_rows = "_target_" in dataset or dataset.get("name") in ("table", "arrays")
+    if defaults <= 1:
+        keys["dataset.scale_ids"] = True
+        keys["dataset.scale_indicators"] = True
+        keys["dataset.always_centre"] = True
+        keys["train.score_all_rows"] = True
+        if users_rows:
+            keys["dataset.basic_reading"] = True
+            keys["dataset.missing"] = "drop"
+            keys["dataset.test_seed"] = None
+    return keys
+
+
+def format_of(tree: Content) -> int:
+    """Of a .hydra/config.yaml, which states it from format 3 on."""
+    return int(tree.get("format", 2 if "rules" in tree.get("dataset", {}) else 1))
+
+
+def config(tree: Content, found: int) -> Content:
+    """A config of the older format `found`, in the present one."""
+    defaults = _defaults_of(tree)
+    tree = _without_ignored_keys(tree) if found == 1 else tree
+    dataset = {key: value for key, value in tree["dataset"].items() if key != "rules"}
+    if "_target_" in dataset:
+        dataset = _with_arguments_apart(dataset, defaults)
+    tree = tree | {"dataset": dataset}
+    for key, value in old_defaults(tree, defaults).items():
+        tree = patched(tree, key, value)
+    return tree
 
 
 def plan(content: Content) -> Content:
+    if content["format"] == FORMAT:
+        return content
+    content = plan_as_approved(content)
+    runs = [
+        run
+        | {"tree": config(run["tree"], 2), "defaults": _defaults_of(run["tree"])}
+        | {"overrides": _without_rules(run["overrides"])}
+        for run in content["runs"]
+    ]
+    return content | {"runs": runs, "arguments": _without_rules(content["arguments"])}
+
+
+def plan_as_approved(content: Content) -> Content:
+    """An older plan in format 2, from which the digests of the user's trust were made."""
     if content["format"] != 1:
         return content
     runs = content["jobs"] if "jobs" in content else content["runs"]
-    return content | {"runs": [run | {"tree": _config(run["tree"])} for run in runs]}
+    return content | {"runs": [run | {"tree": _without_ignored_keys(run["tree"])} for run in runs]}
 
 
-def _config(tree: Content) -> Content:
+def result(content: Content) -> Content:
+    """Format 1 stored no scales. Those of its metrics are known, but the loss's unit is not."""
+    if content["format"] != 1:
+        return content
+    classes = len(content.get("classes") or ())
+    scales = {name: metric().scale(classes) for name, metric in METRICS.items()}
+    return content | {"scales": {name: vars(scale) for name, scale in scales.items() if scale}}
+
+
+def verdict(content: Content) -> Content:
+    return {"pruned": 0} | content  # format 1 pruned nothing
+
+
+def _defaults_of(tree: Content) -> int:
+    """Format 2 kept format 1's defaults under `dataset.rules=1`, or without that key."""
+    return int(tree["dataset"].get("rules", 1))
+
+
+def _without_rules(overrides: list[str]) -> list[str]:
+    return [text for text in overrides if not text.lstrip("+").startswith("dataset.rules=")]
+
+
+def _with_arguments_apart(dataset: Content, defaults: int) -> Content:
+    """A function's arguments still reach it, although runner has since taken their names."""
+    taken = {"arguments", *(_TABLE_KEYS_OF_2 if defaults == 1 else ())}
+    if defaults == 1:  # which passed no null
+        ours = {"target", "features", "categorical", "test", "folds"}
+        dataset = {k: v for k, v in dataset.items() if v is not None or k in ours}
+    arguments = {key: value for key, value in dataset.items() if key in taken}
+    others = {key: value for key, value in dataset.items() if key not in taken}
+    return others | {"arguments": arguments} if arguments else others
+
+
+def _without_ignored_keys(tree: Content) -> Content:
     """Format 1 ignored the keys of other options, and null arguments for a user's code."""
     tree = dict(tree)
     for group in (MODELS, LOSSES, OPTIMIZERS, SCHEDULES):

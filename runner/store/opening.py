@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import yaml
 
-from runner.store import files, trust
+from runner.store import files, migrations, trust
 from runner.store.plan import locate, of_copied_run
 
 _STORED_CONFIGS = {"config.yaml", "overrides.yaml", "hydra.yaml"}
@@ -37,13 +38,31 @@ def approve(path: Path) -> None:
 def admit_configs(directories: Sequence[str], config_name: str, trusted: bool) -> None:
     """Call this before composing: `--config-dir RUN/.hydra` takes a folder's word too."""
     for directory in map(Path, directories):
-        if ".hydra" not in (directory.name, directory.resolve().name) or not directory.is_dir():
+        if not _is_stored(directory):
             continue
         run = directory.absolute().parent if directory.name == ".hydra" else directory / ".."
         if not trusted:
             _admit_config(directory, run, config_name)
         elif (run / "result.json").exists():
             of_copied_run(run).approve()
+
+
+def stored_config(
+    directories: Sequence[str], config_name: str, start: Path = Path()
+) -> dict[str, Any] | None:
+    """The config that `--config-dir RUN/.hydra` names, if it must be brought up to date."""
+    if not directories or config_name != "config" or not _is_stored(start / directories[0]):
+        return None
+    path = start / directories[0] / "config.yaml"
+    with files.reading(path):
+        tree = yaml.safe_load(files.read(path))
+        found = migrations.format_of(tree)
+        files.of_known_format({"format": found}, path)
+        return None if found == files.FORMAT else migrations.config(tree, found)
+
+
+def _is_stored(directory: Path) -> bool:
+    return ".hydra" in (directory.name, directory.resolve().name) and directory.is_dir()
 
 
 def _admit_config(directory: Path, run: Path, config_name: str) -> None:

@@ -34,6 +34,7 @@ class PlannedRun:
     tree: dict[str, Any]
     fingerprint: int | None = None  # of the user's data
     penalty: dict[str, Any] | None = None  # what `weight_decay=auto` chose, and why
+    defaults: int = files.FORMAT  # the format whose defaults it was launched with
 
     @property
     def config(self) -> schema.Config:
@@ -82,14 +83,28 @@ class Plan:
 
     @classmethod
     def _of(cls, content: dict[str, Any]) -> "Plan":
-        content = migrations.plan(content)
-        runs = [PlannedRun.from_json(run) for run in content["runs"]]
-        if not runs:
-            raise ValueError("a plan has runs")
-        plan = cls(**{name: content[name] for name in _FIELDS if name in content}, runs=runs)
+        plan = cls._from_json(migrations.plan(content))
+        if content["format"] != files.FORMAT:
+            plan._inherit_trust(cls._from_json(migrations.plan_as_approved(content)))
         claims = [plan._claim(), *plan._claims_of_runs()]
         plan.trusted = all(trust.recall(claim) is not None for claim in claims)
         return plan
+
+    @classmethod
+    def _from_json(cls, content: dict[str, Any]) -> "Plan":
+        runs = [PlannedRun.from_json(run) for run in content["runs"]]
+        if not runs:
+            raise ValueError("a plan has runs")
+        return cls(**{name: content[name] for name in _FIELDS if name in content}, runs=runs)
+
+    def _inherit_trust(self, stored: "Plan") -> None:
+        """Migrating changes the claims, but not what the user approved."""
+        claims = {(stored._claim(), self._claim())}
+        for old, new in zip(stored.runs, self.runs, strict=True):
+            claims.add((stored._claim_of(old), self._claim_of(new)))
+        for old_claim, new_claim in claims:
+            if trust.recall(old_claim) is not None:
+                trust.remember(new_claim)
 
     def approve(self) -> None:
         """Remember the plan, and each run by itself, as a run may be copied out of its sweep."""
@@ -132,11 +147,10 @@ class Plan:
         return trust.claim(self.origin, self.arguments, self.flags, overrides, self.job_settings)
 
     def _claims_of_runs(self) -> set[str]:
-        return {
-            trust.claim(self.origin, names, run.fingerprint)
-            for run in self.runs
-            if (names := trust.named_by(run.tree))
-        }
+        return {self._claim_of(run) for run in self.runs if trust.named_by(run.tree)}
+
+    def _claim_of(self, run: PlannedRun) -> str:
+        return trust.claim(self.origin, trust.named_by(run.tree), run.fingerprint)
 
 
 def locate(folder: Path) -> tuple[Path, Plan, PlannedRun | None]:
@@ -180,10 +194,12 @@ def of_copied_run(folder: Path) -> Plan:
     with files.reading(hydra):
         overrides = yaml.safe_load(files.read(hydra / "overrides.yaml"))
         tree = yaml.safe_load(files.read(hydra / "config.yaml"))
+        found = migrations.format_of(tree)
+        tree.pop("format", None)
         run = {"name": ITSELF, "overrides": overrides, "values": {}, "tree": tree}
         return Plan._of(
             {
-                "format": result["format"],
+                "format": found,
                 "origin": result["origin"],
                 "sweep": False,
                 "arguments": overrides,

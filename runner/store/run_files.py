@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from runner.analysis.result import Result
-from runner.store import files
+from runner.store import files, migrations
 from runner.store.plan import PlannedRun
 
 RESULT = "result.json"
@@ -27,7 +27,7 @@ def write_config(folder: Path, run: PlannedRun) -> None:
     folder.mkdir(exist_ok=True)
     hydra = files.subfolder(folder, ".hydra")
     sections = (_section_as_yaml(pickle.dumps({key: value})) for key, value in run.tree.items())
-    files.write(hydra / "config.yaml", "".join(sections))
+    files.write(hydra / "config.yaml", f"format: {files.FORMAT}\n" + "".join(sections))
     files.write(hydra / "overrides.yaml", _yaml(run.overrides))
 
 
@@ -42,7 +42,7 @@ def read_result(folder: Path) -> Result | None:
         return None
     content = files.read_json(folder / RESULT)
     with files.reading(folder / RESULT):
-        return Result.from_json(content)
+        return Result.from_json(migrations.result(content))
 
 
 def is_pending(folder: Path, run: PlannedRun) -> bool:

@@ -92,7 +92,8 @@ class Growth:
             tree = schema.patched(tree, undone.key, undone.value)
             chosen = with_changes(chosen, [undone])
         schema.parse(tree)
-        self.plan.runs.append(PlannedRun(name, [each.text for each in chosen], values, tree))
+        texts = [each.text for each in chosen]
+        self.plan.runs.append(PlannedRun(name, texts, values, tree, defaults=sibling.defaults))
 
     def _as_launched(self, sibling: PlannedRun, changed: set[str]) -> list[Override]:
         """`resume` pins the rate that `auto` chose, and may have given this run more epochs."""

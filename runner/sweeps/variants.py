@@ -10,7 +10,7 @@ from runner.config.overrides import Override
 from runner.config.schema import dotted, patched
 from runner.config.template import Job, is_setting, may_read
 from runner.errors import UserError
-from runner.store import trust
+from runner.store import migrations, opening, trust
 from runner.store.plan import Plan, PlannedRun
 
 _ABSENT = object()
@@ -44,7 +44,9 @@ class Variants:
     def _composer(self) -> Composer:
         flags = dict(zip(self.plan.flags[::2], self.plan.flags[1::2], strict=True))
         directories = [flags[flag] for flag in ("--config-dir", "--config-path") if flag in flags]
-        return Composer(directories, flags.get("--config-name", "config"), self.origin)
+        name = flags.get("--config-name", "config")
+        stored = opening.stored_config(directories, name, self.origin)
+        return Composer(directories, name, self.origin, stored)
 
     def _composed(self, run: PlannedRun, changes: Sequence[Override], job: Job) -> dict[str, Any]:
         searched = [text for text in self.plan.arguments if text.startswith("hydra.searchpath=")]
@@ -55,9 +57,9 @@ class Variants:
         old = [axis.choices[0] for axis in composer.parse([*searched, *run.overrides])]
         new = with_changes(old, changes)
         old_job = Job(self.folder, self.plan.runs.index(run), run.name)
-        before = composer.template(old).tree(old, old_job)
+        before = _with_defaults_of(run, composer.template(old).tree(old, old_job), old)
         template = composer.template(new)
-        after = template.tree(new, job)
+        after = _with_defaults_of(run, template.tree(new, job), new)
         if self.plan.words_read is not None:
             self.plan.words_read = sorted({*self.plan.words_read, *template.words_read()})
         return _rebased(run.tree, before, after, "")
@@ -80,6 +82,17 @@ def with_changes(old: Sequence[Override], changes: Sequence[Override]) -> list[O
         else:
             new.append(change)
     return new
+
+
+def _with_defaults_of(
+    run: PlannedRun, tree: dict[str, Any], chosen: Sequence[Override]
+) -> dict[str, Any]:
+    """A config from today's YAML, with the meaning that it had when `run` was launched."""
+    given = {key for override in chosen for key in override.keys_set}
+    for key, value in migrations.old_defaults(tree, run.defaults).items():
+        if key not in given:
+            tree = patched(tree, key, value)
+    return tree
 
 
 def _rebased(stored: Any, before: Any, after: Any, key: str) -> Any:

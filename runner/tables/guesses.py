@@ -42,12 +42,12 @@ def holds_codes(sheet: Sheet, at: int) -> bool:
     return len(codes) > _MOST_TYPOS and all(text.isdecimal() for text in plain)
 
 
-def unusable(column: Column, declared: bool, fills: bool, first_rules: bool) -> str | None:
+def unusable(column: Column, declared: bool, fills: bool, basic_reading: bool) -> str | None:
     """Why a model is better off without the column. The user named a `declared` one."""
     values, key = column.values[~np.isnan(column.values)], name_key(column.name)
     if not len(values):
         return "empty"
-    constant = values.min() == values.max() or (is_level(values) and not first_rules)
+    constant = values.min() == values.max() or (is_level(values) and not basic_reading)
     if constant and not (fills and len(values) < len(column.values)):  # else its gaps vary
         return "constant"
     if not key:

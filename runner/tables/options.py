@@ -5,22 +5,16 @@ from typing import Literal
 
 from runner.keys import Count, Name, Names, Whole
 
-# A stored run is read again by the rules that it was trained under, so that it resumes on the
-# same rows and columns. Format 1 folders were trained under the first.
-FIRST_RULES, LATEST_RULES = 1, 2
+
+@dataclass(frozen=True)
+class _Options:
+    # Unlisted. Dates are text, letter case and leading zeros never count, a workbook's cells are
+    # read as text, and no column is left out for being a counter or a copy.
+    basic_reading: bool = False
 
 
 @dataclass(frozen=True)
-class Ruled:
-    rules: int = LATEST_RULES
-
-    @property
-    def first_rules(self) -> bool:
-        return self.rules == FIRST_RULES
-
-
-@dataclass(frozen=True)
-class Dialect(Ruled):
+class Dialect(_Options):
     """How a file is written."""
 
     header: bool | None = None
@@ -31,7 +25,7 @@ class Dialect(Ruled):
 
 
 @dataclass(frozen=True)
-class RowOptions(Ruled):
+class RowOptions(_Options):
     """Which of the user's rows and columns to use, and what their values mean."""
 
     features: Names | None = None
@@ -41,11 +35,11 @@ class RowOptions(Ruled):
     missing: Literal["fill", "drop"] = "fill"
     missing_values: Names | None = None
     max_categories: Count | None = None
-    test_seed: Whole = 0
+    test_seed: Whole | None = 0
 
     @property
     def fills(self) -> bool:
-        return self.missing == "fill" and not self.first_rules
+        return self.missing == "fill"
 
 
 @dataclass(frozen=True)

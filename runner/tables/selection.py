@@ -14,7 +14,7 @@ from runner.tables.table import Column, Reading, Table, as_label
 
 
 def from_file(path: Path, options: TableOptions) -> Table:
-    as_text = () if options.first_rules else options.categorical or ()
+    as_text = () if options.basic_reading else options.categorical or ()
     wanted = Wanted([options.target] if options.target else [], as_text)
     table = select(files.read(path, wanted, options), options)
     pyarrow.default_memory_pool().release_unused()  # several times the table, which training needs
@@ -102,7 +102,7 @@ class _Picker:
                 "dataset.numeric for days or to dataset.categorical for classes."
             )
         target = with_positive(self._column(at), self.options)
-        if self.options.first_rules or at in self.numeric:
+        if self.options.basic_reading or at in self.numeric:
             return target
         return replace(target, maybe_codes=guesses.might_be_class_codes(target))
 
@@ -125,7 +125,7 @@ class _Picker:
                 continue
             column = self._column(at)
             reason = guesses.unusable(
-                column, self._declared(at), options.fills, options.first_rules
+                column, self._declared(at), options.fills, options.basic_reading
             )
             if reason:
                 reasons[name or f"unnamed column {at + 1}"] = reason
@@ -133,7 +133,7 @@ class _Picker:
                 sheet.find(name, "the model")  # refuses a name that two columns share
                 features.append(column)
 
-        redundant = {} if options.first_rules else self._redundant(features, target)
+        redundant = {} if options.basic_reading else self._redundant(features, target)
         left_out = [f"{name} ({reason})" for name, reason in (reasons | redundant).items()]
         return [column for column in features if column.name not in redundant], left_out
 
@@ -165,7 +165,7 @@ class _Picker:
         sheet, options, name = self.sheet, self.options, self.sheet.names[at]
         if at in self.categorical:
             return self._categories(at)
-        if sheet.holds_dates(at) and not options.first_rules:
+        if sheet.holds_dates(at) and not options.basic_reading:
             return sheet.days(at, options.date_format)
         if at in self.numeric:
             return sheet.numbers(at)
@@ -180,8 +180,8 @@ class _Picker:
         return sheet.numbers(at, fix)
 
     def _categories(self, at: int) -> Column:
-        if self.options.first_rules:
-            return self.sheet.categories(at, match_case=False, first_rules=True)
+        if self.options.basic_reading:
+            return self.sheet.categories(at, match_case=False, basic_reading=True)
         return self.sheet.categories(at, self.options.match_case)
 
 

@@ -168,13 +168,13 @@ class Sheet:
         values = np.array([*readings[best], np.nan])[positions]
         return Column(self.names[at], values, date_format=best)
 
-    def categories(self, at: int, match_case: bool | None, first_rules: bool = False) -> Column:
+    def categories(self, at: int, match_case: bool | None, basic_reading: bool = False) -> Column:
         """The column as sorted labels. With `match_case` None, the spellings decide."""
         texts, positions = self.distinct(at)
-        spellings = [labels.tidy(text, strip_zeros=first_rules) for text in texts]
+        spellings = [labels.tidy(text, strip_zeros=basic_reading) for text in texts]
         if match_case is None:
             match_case = labels.case_matters(spellings)
-        fold = str.lower if first_rules else labels.folded
+        fold = str.lower if basic_reading else labels.folded
         keys = spellings if match_case else [fold(spelling) for spelling in spellings]
         first_spelling = dict(zip(reversed(keys), reversed(spellings), strict=True))
         ordered = sorted(first_spelling, key=labels.order)

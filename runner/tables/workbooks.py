@@ -31,14 +31,14 @@ def read(path: Path, wanted: Wanted, dialect: Dialect) -> Sheet:
     columns, typed = {}, {}
     for at, cells in enumerate(zip(*body, strict=True) if body else [()] * layout.width):
         numbers = np.array([cell if _is_number(cell) else np.nan for cell in cells], float)
-        if all(_is_number(cell) or cell == "" for cell in cells) and not dialect.first_rules:
+        if all(_is_number(cell) or cell == "" for cell in cells) and not dialect.basic_reading:
             columns[str(at)] = pa.array(numbers, from_pandas=True)
         else:
             columns[str(at)] = pa.array([_text(cell) or None for cell in cells], pa.string())
             typed[at] = numbers
     written = [[cell for cell in row if isinstance(cell, str)] for row in body[:SAMPLE_ROWS]]
     decimal = decimal_mark(written)
-    if dialect.first_rules:
+    if dialect.basic_reading:
         typed, decimal = {}, layout.decimal
     return Sheet.of_cells(
         pa.table(columns), layout, path.name, typed=typed, decimal=dialect.decimal or decimal
@@ -50,7 +50,7 @@ def _load(path: Path, names: Collection[str], dialect: Dialect) -> tuple[Cells, 
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     keys = set(map(name_key, names))
-    knows_merges = path.suffix.lower() != ".ods" and not dialect.first_rules
+    knows_merges = path.suffix.lower() != ".ods" and not dialect.basic_reading
 
     def fitness(sheet: Any) -> tuple[bool, int]:
         top = sheet.to_python(nrows=HEADER_ROWS) if sheet.height > 1 else []
@@ -65,7 +65,7 @@ def _load(path: Path, names: Collection[str], dialect: Dialect) -> tuple[Cells, 
             visible = [
                 sheet.name
                 for sheet in book.sheets_metadata
-                if sheet.visible == SheetVisibleEnum.Visible or dialect.first_rules
+                if sheet.visible == SheetVisibleEnum.Visible or dialect.basic_reading
             ]
             choices = [dialect.sheet] if dialect.sheet else visible or book.sheet_names
             sheets = (book.get_sheet_by_name(n, load_merged_cells=knows_merges) for n in choices)

@@ -59,7 +59,7 @@ def _network(config: Config, data: Data, device: torch.device) -> tuple[Network,
         scaling = _of_inputs(config, data)
         with suppress(IndexError):  # it looks something up by an input, which must then stay whole
             network = built(scaling)
-            if not network.reads_ids or config.dataset.rules == 1:
+            if not network.reads_ids or config.dataset.scale_ids:
                 return network, scaling
     return built(unscaled), unscaled
 
@@ -68,7 +68,7 @@ def _of_inputs(config: Config, data: Data) -> Scaling:
     if len(data.schema.shape or ()) > 1:
         return Scaling.fit_as_one(data.x["train"])
     scaling = Scaling.fit(data.x["train"], whitens(config))
-    if config.dataset.rules > 1 and not whitens(config):
+    if not config.dataset.scale_indicators and not whitens(config):
         return scaling.keeping_indicators(data.schema)
     return scaling
 
@@ -84,8 +84,8 @@ def _with_target(scaling: Scaling, config: Config, data: Data, network: Network)
             )
     if not config.dataset.standardize or loss.power is None:
         return scaling
-    # Format 1 centred every target. That puts half of it beyond a module that ends in a softplus.
-    low, high = network.output_range() if config.dataset.rules > 1 else (-math.inf, math.inf)
+    # Centring puts half of the target beyond a module that ends in a softplus.
+    low, high = (-math.inf, math.inf) if config.dataset.always_centre else network.output_range()
     if (low, high) == (-math.inf, math.inf):
         return scaling.with_target(data.y["train"], centre=True)
     if (low, high) in ((0, math.inf), (-math.inf, 0)):
@@ -102,8 +102,8 @@ def _split(config: Config, data: Data, name: str, scaling: Scaling, device: torc
         few = _compressed(rows)
         return Split(x, y, data.y[name], Batch(few.x.to(x), few.y.to(y), few.scale), exact=few)
     split = Split(x, y, data.y[name], Batch(x, y, rows.scale))
-    # Validation rows stop and rank runs, so all of them count. Format 1 measured every row.
-    whole_only = data.model.linear or name == "val" or config.dataset.rules == 1
+    # Validation rows stop and rank runs, so all of them count.
+    whole_only = data.model.linear or name == "val" or config.train.score_all_rows
     if whole_only or split.rows <= 2 * _GLIMPSE_ROWS:
         return split
     return replace(split, glimpse=split.sample(_GLIMPSE_ROWS))

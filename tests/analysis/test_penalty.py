@@ -101,12 +101,14 @@ def test_near_collinearity_gets_a_penalty_unless_the_difference_is_what_counts()
     assert setup_of(*table(x, y + 2000 * slip, total=total + slip)).chosen.decay == 0
 
 
-def test_decay_acts_on_a_categorys_own_effect_but_as_it_did_under_the_first_rules():
+def test_decay_acts_on_a_categorys_own_effect_unless_indicators_are_scaled():
     _, _, rng = linear(2, 1)
     rare = np.arange(60) < 5
     y = 3 * rare + rng.normal(size=60)
     overrides = *write_table("t.csv", shop=np.where(rare, "b", "a"), y=y), *ALL_ROWS
-    new, old = train_all(*overrides, "optimizer.weight_decay=0.2", "dataset.rules=2,1")
+    new, old = train_all(
+        *overrides, "optimizer.weight_decay=0.2", "+dataset.scale_indicators=false,true"
+    )
     for run, scale in ((new, 1), (old, rare.std())):
         ridge = Ridge(0.2 * 60 / 2).fit(rare[:, None] / scale, y)
         assert run.weights["shop=b"] == pytest.approx(ridge.coef_[0] / scale)

@@ -8,6 +8,7 @@ from support import planned, write_table
 
 from runner.config import schema
 from runner.data.load import Loader
+from runner.store import migrations
 
 FIRST_KEYS = {"name", "seed", "standardize", "whiten", "val", "test", "folds", "fold", "outliers"}
 FIRST_KEYS |= {
@@ -49,5 +50,5 @@ def test_stored_runs_keep_their_rows_and_columns(overrides, inputs, fingerprint)
     )
     tree = planned(*table, *overrides.split())[0].tree
     dataset = {key: value for key, value in tree["dataset"].items() if key in FIRST_KEYS}
-    data = Loader(Path.cwd()).load(schema.parse(tree | {"dataset": dataset}))
+    data = Loader(Path.cwd()).load(schema.parse(migrations.config(tree | {"dataset": dataset}, 1)))
     assert (data.schema.inputs, data.loss.name, data.fingerprint) == (inputs, "mse", fingerprint)

@@ -56,7 +56,7 @@ def test_the_stored_config_repeats_the_run(cli):
 def test_results_are_strict_json_even_after_divergence():
     text = (train("task=plane", "optimizer.lr=1e30").folder / "result.json").read_text()
     result = json.loads(text, parse_constant=pytest.fail)
-    assert (result["format"], result["status"], result["train_loss"]) == (2, "diverged", None)
+    assert (result["format"], result["status"], result["train_loss"]) == (3, "diverged", None)
     assert result["versions"]["torch"].split("+")[0] == torch.__version__.split("+")[0]
 
 

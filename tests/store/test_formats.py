@@ -12,6 +12,8 @@ import torch
 from support import ROOT
 
 import runner
+from runner.store import trust
+from runner.store.plan import Plan
 
 pytestmark = pytest.mark.usefixtures("blank_pictures")
 
@@ -88,6 +90,50 @@ def test_format_2_fills_encodes_and_penalises_as_it_did(cli):
     run = runner.resume("linear", "train.epochs=12")
     assert_same_table("linear/history.csv", "linear-12-epochs.csv")
     assert len(run.splits["train"]) == run.rows["train"] and "band" in cli("list", ".")[1]
+
+
+@pytest.mark.parametrize("run", ["format1-more/custom", "format2/custom", "format2/linear"])
+def test_its_config_repeats_it(cli, run):
+    folder, name = run.split("/")
+    os.chdir(folder)
+    assert cli("--config-dir", f"{name}/.hydra", "--trust", "hydra.run.dir=again")[0] == 0
+    assert_same_table("again/history.csv", f"{name}/history.csv")
+    assert cli("--config-dir", "again/.hydra", "hydra.run.dir=third")[0] == 0
+    assert runner.load("third").config == runner.load(name).config
+
+
+def test_runs_added_to_an_old_sweep_have_its_meaning():
+    os.chdir("format1")
+    stored = runner.load("sweep").runs[0].config["dataset"]
+    runner.extend("sweep", "scheduler=step", trust=True)  # which rewrites the plan
+    runs = runner.extend("sweep", "dataset.seed=1").runs
+    assert len(runs) == 8 and (stored["missing"], stored["test_seed"]) == ("drop", None)
+    for run in runs:
+        assert run.config["dataset"] | {"seed": 0} == stored
+    assert len({tuple(run.splits["test"]) for run in runs if run.splits_file}) == 2
+
+
+def test_what_was_trusted_stays_so(change_user):
+    """With the digests that 0.2.0 remembers, of a config that the migration changes."""
+    change_user()
+    path = Path("format2/custom/plan.json")
+    plan = json.loads(path.read_text())
+    (run,) = plan["runs"]
+    run["tree"]["dataset"] = {"_target_": "mine.rows", "rules": 1, "totals": 3, "size": None}
+    run["overrides"].append("dataset.rules=1")
+    path.write_text(json.dumps(plan))
+    assert not Plan.read(path.parent).is_approved()
+    launch = plan["arguments"], plan["flags"], [run["overrides"]], plan["job_settings"]
+    trust.remember(trust.claim(plan["origin"], *launch))
+    trust.remember(trust.claim(plan["origin"], trust.named_by(run["tree"]), run["fingerprint"]))
+    migrated = Plan.read(path.parent)
+    dataset = migrated.runs[0].tree["dataset"]
+    assert migrated.trusted and dataset["arguments"] == {"totals": 3} and "size" not in dataset
+
+
+@pytest.mark.parametrize("override", ["dataset.rules=1", "+dataset.rules=2"])
+def test_a_new_run_has_no_rules(refused, override):
+    assert "dataset.missing=drop" in refused(override)
 
 
 def test_a_diverged_model_is_known_as_such(refused):
