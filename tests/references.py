@@ -142,7 +142,10 @@ CYCLE = {"pct_start": 0.45, "div_factor": 5, "final_div_factor": 10}
 SCHEDULES = {
     "constant": [Case({}, by_epoch(lambda o, _: rates.ConstantLR(o, factor=1)))],
     "step": [Case({"step_size": 2, "gamma": 0.3}, by_epoch(lambda o, _: rates.StepLR(o, 2, 0.3)))],
-    "cosine": [Case({}, by_epoch(rates.CosineAnnealingLR))],
+    "cosine": [
+        Case({}, lambda o, epochs, per_epoch: rates.CosineAnnealingLR(o, epochs * per_epoch)),
+        Case({"interval": "epoch"}, by_epoch(rates.CosineAnnealingLR)),
+    ],
     "one_cycle": [Case({}, one_cycle), Case(CYCLE, partial(one_cycle, **CYCLE))],
     "custom": [
         Case(

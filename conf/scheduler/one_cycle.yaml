@@ -1,4 +1,5 @@
-# As in torch's OneCycleLR: rise to optimizer.lr, then fall to almost zero, step by step.
+# torch's OneCycleLR with cycle_momentum=False.
+# Rise to optimizer.lr, then fall to almost zero, step by step.
 name: one_cycle
 pct_start: 0.3           # share of the steps that rise
 div_factor: 25           # the first rate is the peak over this

@@ -151,5 +151,7 @@ def weights_are_near(weights: Array, best: Array, input_sizes: Array, spread: fl
 
     A small gap does not show this: along a flat direction, weights far apart have the same loss.
     """
+    if len(weights) > 1:  # a softmax ignores a shift common to all classes, and `best` has none
+        weights = weights - weights.mean(0)
     largest = max((abs(best) * input_sizes).max(), spread)
     return bool((abs(weights - best) * input_sizes).max() <= _NEAR * largest)

@@ -51,7 +51,10 @@ class Landscape:
         if not self.affordable:
             return TOO_LARGE
         if penalty not in self._solutions:
-            self._solutions[penalty] = solve(self._batch, self._basis, self.problem.loss, penalty)
+            spares_bias = self.problem.spares_bias and penalty > 0
+            basis = self._centred_basis if spares_bias else self._basis
+            loss = self.problem.loss
+            self._solutions[penalty] = solve(self._batch, basis, loss, penalty, spares_bias)
         return self._solutions[penalty]
 
     @cached_property
@@ -88,10 +91,17 @@ class Landscape:
         return np.linalg.svd(self._triangle, full_matrices=False)[1:]
 
     @cached_property
+    def _means(self) -> Array:
+        return self._triangle[:, -1] @ self._triangle[:, :-1] / self.rows
+
+    @cached_property
+    def _centred(self) -> Array:
+        return self._triangle[:, :-1] - np.outer(self._triangle[:, -1], self._means)
+
+    @cached_property
     def _standardized(self) -> Array:
         """The triangle's input columns, centred and of length 1. Constant ones are left at 0."""
-        inputs, ones = self._triangle[:, :-1], self._triangle[:, -1]
-        centred = inputs - np.outer(ones, ones @ inputs) / self.rows
+        inputs, centred = self._triangle[:, :-1], self._centred
         length = np.linalg.norm(centred, axis=0)
         varies = length > 1e-12 * np.linalg.norm(inputs, axis=0) + 1e-300
         return np.where(varies, centred / np.where(varies, length, 1), 0)
@@ -101,3 +111,13 @@ class Landscape:
         rank = np.linalg.matrix_rank(self._standardized, RANK_TOLERANCE) + 1
         strength, axes = self._svd
         return torch.from_numpy(axes[:rank].T / strength[:rank])
+
+    @cached_property
+    def _centred_basis(self) -> torch.Tensor:
+        """Its last direction moves the bias alone, and the others leave the mean output alone."""
+        rank = np.linalg.matrix_rank(self._standardized, RANK_TOLERANCE)
+        _, strength, axes = np.linalg.svd(self._centred, full_matrices=False)
+        basis = np.zeros((len(self._means) + 1, rank + 1))
+        basis[:-1, :-1] = axes[:rank].T / strength[:rank]
+        basis[-1] = np.append(-self._means @ basis[:-1, :-1], self.rows**-0.5)
+        return torch.from_numpy(basis)

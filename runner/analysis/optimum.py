@@ -15,6 +15,7 @@ _NEWTON_WORK = 2e9  # rows times parameters squared: about a second for ten step
 _LP_CELLS = 200_000  # about a second
 _QP_STEPS = 3000  # about a second
 _QP_GAP = 1e-4  # relative, between the bounds on the optimum from above and below
+_QP_ROUNDS = 3  # for a bias that does not decay; each leaves about 1% of its error
 _HESSIAN_ROWS = 2**14  # whose weighted copy stays in the cache
 _NEWTON_STEPS = 200  # a well-posed problem takes under twenty
 _SETTLED = 1e-13  # a gain, relative to the starting loss, that is only rounding
@@ -38,21 +39,25 @@ class Solution:
 TOO_LARGE = Solution(reason="The data is too large to solve cheaply, so the optimum was skipped.")
 
 
-def solve(batch: Batch, basis: Tensor, loss: Loss, decay: float) -> Solution:
-    """`batch` is in float64. `basis` (D + 1, rank) makes its inputs orthonormal."""
+def solve(batch: Batch, basis: Tensor, loss: Loss, decay: float, spares_bias: bool) -> Solution:
+    """`batch` is in float64. `basis` (D + 1, rank) makes its inputs orthonormal.
+
+    The columns of `basis` are orthogonal in the parameters that decay.
+    """
     x, y, _ = batch
+    penalty = decay * (basis[:-1] if spares_bias else basis).square().sum(0)  # along each column
     if loss.straight_slopes:
         if x.numel() > _LP_CELLS:
             return TOO_LARGE
         if decay:
-            return _by_quadratic_program(batch, loss, loss.straight_slopes, decay)
+            return _by_quadratic_program(batch, basis, loss, loss.straight_slopes, penalty)
         return _by_linear_program(batch, basis, loss, loss.straight_slopes)
     if loss.hessian(x[:1].T, y[..., :1], y[..., :1]) is None:
         return Solution()
     outputs = len(y) if y.dim() == 2 else 1
     if not loss.quadratic and len(x) * (outputs * x.shape[1]) ** 2 > _NEWTON_WORK:
         return TOO_LARGE
-    return _Newton(batch, basis, loss, decay, outputs).solve()
+    return _Newton(batch, basis, loss, penalty, outputs).solve()
 
 
 def _by_linear_program(
@@ -74,36 +79,45 @@ def _by_linear_program(
 
 
 def _by_quadratic_program(
-    batch: Batch, loss: Loss, slopes: tuple[float, float], decay: float
+    batch: Batch, basis: Tensor, loss: Loss, slopes: tuple[float, float], penalty: Tensor
 ) -> Solution:
-    """The dual: each row's slope g lies between the two, and the weights are -scale X'g / decay."""
+    """The dual: each row's slope g lies between the two, and u = centre - scale X'g / pull.
+
+    It needs a pull on every direction. A free bias gets a weak one, towards its last value.
+    """
     from scipy.optimize import Bounds, minimize
 
-    x, y, scale = batch.x.numpy(), batch.y.numpy(), batch.scale
+    x, y, scale = (batch.x @ basis).numpy(), batch.y.numpy(), batch.scale
+    free = (penalty == 0).numpy()
+    pull = np.where(free, 0.01 * scale / (y.std() or 1), penalty.numpy())
+    u, g = np.median(y) * x.sum(0), np.zeros(len(y))
 
-    def dual(g: Array) -> tuple[float, Array]:
-        z = x @ (g @ x) * (-scale / decay)
-        return g @ (y - z / 2), y - z
+    def dual(g: Array, aim: Array) -> tuple[float, Array]:
+        z = x @ (g @ x * (-scale / pull))
+        return g @ (aim - z / 2), aim - z
 
     options = {"maxiter": _QP_STEPS, "ftol": 0, "gtol": 0}
-    found = minimize(dual, np.zeros(len(y)), jac=True, bounds=Bounds(*slopes), options=options)
-    theta = (found.x @ x) * (-scale / decay)
-    least = float(loss.total(torch.from_numpy(x @ theta)[None], batch.y)) * scale
-    objective = least + decay / 2 * theta @ theta
-    if objective + found.fun * scale > _QP_GAP * objective:
+    for _ in range(_QP_ROUNDS if free.any() else 1):
+        centre = u * free
+        found = minimize(dual, g, y - x @ centre, jac=True, bounds=Bounds(*slopes), options=options)
+        g, u = found.x, centre - found.x @ x * (scale / pull)
+    least = float(loss.total(torch.from_numpy(x @ u)[None], batch.y)) * scale
+    objective = least + penalty.numpy() @ u**2 / 2
+    if abs(objective + found.fun * scale) > _QP_GAP * objective:
         return Solution(reason="The quadratic program for the optimum did not finish.")
-    return Solution(theta[None], objective, least)
+    return Solution((basis.numpy() @ u)[None], objective, least)
 
 
 class _Newton:
     """Damped Newton steps in orthonormal coordinates `u`. A squared loss needs only the first."""
 
-    def __init__(self, batch: Batch, basis: Tensor, loss: Loss, decay: float, outputs: int) -> None:
-        self.basis, self.loss, self.decay, self.outputs = basis, loss, decay, outputs
+    def __init__(
+        self, batch: Batch, basis: Tensor, loss: Loss, penalty: Tensor, outputs: int
+    ) -> None:
+        self.basis, self.loss, self.outputs = basis, loss, outputs
         self.x, self.y, self.scale = basis.T @ batch.x.T, batch.y, batch.scale
-        self.lengths = basis.square().sum(0).repeat(outputs)  # squared, of a unit of each u
-        self.penalty = decay * self.lengths  # diagonal, as `basis` is orthogonal
-        self.may_run_off = loss.flattens and not decay
+        self.penalty, self.decays = penalty.repeat(outputs), bool(penalty.any())
+        self.may_run_off = loss.flattens and not self.decays
 
     def solve(self) -> Solution:
         u = self._start()
@@ -176,11 +190,11 @@ class _Newton:
         flat_directions = 0
         if self.outputs > 1:  # a softmax ignores a shift common to all classes
             theta = theta - theta.mean(0)
-            flat_directions = 0 if self.decay else len(self.x)
-        strength = self.lengths.rsqrt()
-        least = torch.linalg.eigvalsh(hessian * strength * strength[:, None])[flat_directions]
+            flat_directions = int((self.penalty == 0).sum()) // self.outputs
+        to_u = torch.block_diag(*[torch.linalg.qr(self.basis).R.inverse()] * self.outputs)
+        least = torch.linalg.eigvalsh(to_u.T @ hessian @ to_u)[flat_directions]
         full_rank = self.basis.shape[0] == self.basis.shape[1]
-        unique = self.decay > 0 or (self.outputs == 1 and full_rank)
+        unique = self.decays or (self.outputs == 1 and full_rank)
         loss = float(self.loss.total(self._z(u), self.y) * self.scale)
         return Solution(theta.numpy(), self._objective(u), loss, unique, curvature=float(least))
 

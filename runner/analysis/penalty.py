@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from runner.analysis.landscape import Landscape
+from runner.config.schema import Config
 from runner.data.prepared import Data
 from runner.tables.table import Array
 from runner.training.folds import Fit, Folds
 
 _STRENGTHS = np.logspace(8, -2, 21)  # strongest first, half a decade apart
 _USUAL_STRENGTH = 0.7  # expects weights of about 1, much as scikit-learn's LogisticRegression does
-_LEAST_WEIGHTS_SHARE = 0.1  # below it, the weights are small only because they tell little
 _MOST_DECAY = 100.0  # leaves little but a constant
 _LEAST_DECAY = 1e-5  # under less, descent takes over 10,000 steps to the optimum
 _CLEAR_GAIN = 0.02  # of the held-out loss; less is not worth giving up the textbook's weights
@@ -36,6 +36,13 @@ _AMPLE_ROWS = 1000  # for each parameter; the noise in the weights then costs ab
 class Penalty:
     decay: float = 0.0  # for a loss that is a mean over rows
     note: str | None = None
+
+
+def spares_bias(config: Config, data: Data) -> bool:
+    """In built-in models, unless a class has no training rows: its bias would fall without end."""
+    classes = data.schema.classes
+    lacks_class = classes and len(np.unique(data.y["train"])) < len(classes)
+    return not (lacks_class or data.model.code or config.train.decay_bias)
 
 
 def for_network(data: Data) -> Penalty:
@@ -100,10 +107,7 @@ def _strength(fits: dict[float, Fit], surprise: float) -> float:
         excess = fits[strength].losses - fits[best].losses
         if not excess.mean() > _standard_error(excess) + (surprise if strength > best else 0):
             as_good.append(strength)
-    # Decay acts on the bias too. Where that is large, as with a rare class, less does the same.
-    squares = np.square(fits[min(s for s in fits if s >= _USUAL_STRENGTH)].weights)
-    weights_share = max(_LEAST_WEIGHTS_SHARE, squares[..., :-1].sum() / (squares.sum() or 1))
-    return float(np.clip(_USUAL_STRENGTH * weights_share, min(as_good), max(as_good)))
+    return float(np.clip(_USUAL_STRENGTH, min(as_good), max(as_good)))
 
 
 def _best_strength(fits: dict[float, Fit]) -> float:

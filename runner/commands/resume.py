@@ -13,7 +13,7 @@ from runner.data.load import Loader
 from runner.display.text import amended
 from runner.errors import UserError, command, counted, resumable
 from runner.runs import hydra_job
-from runner.runs.setup import Setups
+from runner.runs.setup import Setups, setup_key
 from runner.store import budgets, folders, history, opening, run_files, sweeps, tensorboard
 from runner.store.plan import Plan, PlannedRun, locate
 from runner.store.trust import CLUSTER
@@ -119,6 +119,9 @@ def _train(
     names = {run.name for run in stored.runs}
     old = [run for run in plan.runs if run.name in names]
     added = [run for run in plan.runs if run.name not in names]
+    penalties = {setup_key(run.config): run.penalty for run in old if run.penalty}
+    for run in added if penalties else ():  # or they would not compare with the old ones
+        run.penalty = penalties.get(setup_key(run.config))
     with hydra_job.launched(folder, stored), hydra_job.as_job(pending[0]):
         # Apart, since a stack trains whole.
         stacks = grouping.partition(old, setups) + grouping.partition(added, setups)

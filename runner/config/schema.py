@@ -89,6 +89,7 @@ class TrainConfig:
     tolerance: Positive | None = None
     dtype: Literal["float32", "float64"] = "float32"
     device: Name = "cpu"
+    decay_bias: bool = False  # unlisted: `weight_decay=auto` acts on the biases too
     score_all_rows: bool = False  # unlisted: a network's history scores no sample of a large split
 
     def __post_init__(self) -> None:

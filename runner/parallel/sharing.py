@@ -58,6 +58,7 @@ class PlannedStack:
     runs: list[PlannedRun]
     price: Price = Price()
     setup: str = ""  # equal for stacks that share their rows
+    rise_epochs: int = 0  # until its rate has stopped rising
 
     def __len__(self) -> int:
         return len(self.runs)

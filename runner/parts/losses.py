@@ -184,7 +184,8 @@ class _ClassLoss(Loss):
         if self.class_weight is None:
             return self
         shares = y.mean(-1).tolist() if y.dim() == 2 else [1 - float(y.mean()), float(y.mean())]
-        return replace(self, weights=tuple(1 / (len(shares) * max(s, _RAREST)) for s in shares))
+        present = sum(share > 0 for share in shares)  # the others weigh 0, as in scikit-learn
+        return replace(self, weights=tuple(1 / (present * s) if s else 0.0 for s in shares))
 
     @property
     def is_plain(self) -> bool:
@@ -273,7 +274,8 @@ class CrossEntropy(_ClassLoss):
         if self.reduction == "sum":
             return aim * weights
         # torch's mean divides by the rows' weights, not by their number.
-        return aim * weights / (y * weights).sum(-2, keepdim=True).mean(-1, keepdim=True)
+        mean_weight = (y * weights).sum(-2, keepdim=True).mean(-1, keepdim=True)
+        return aim * weights / mean_weight.where(mean_weight > 0, 1)
 
 
 @LOSSES.add("auto")

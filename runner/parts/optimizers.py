@@ -45,7 +45,8 @@ class Optimizer(Part, ABC):
         """Take step number `count`, counted from 1, in place. May overwrite `gradient`.
 
         `theta`, `gradient` and the `slots` are (K, P). `each` holds every run's `coefficients`,
-        (K, 1). `self` holds the stack's largest values, which tell whether a term can be skipped.
+        (K, 1), or (K, P) where one differs by parameter. `self` holds the stack's largest values,
+        which tell whether a term can be skipped.
         """
 
     def coefficients(self, settings: Tensors) -> Tensors:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from runner import usercode
 from runner.errors import UserError
@@ -30,6 +30,15 @@ class Schedule(Part, ABC):
         if step < rising:
             return (step + 1) / rising
         return self.shape(step - rising, max(total - rising, 1), per_epoch)
+
+    def peak(self, total: int) -> int:
+        """How many of `total` steps `shape` spends rising."""
+        return 0
+
+    def rise_ends(self, total: int, per_epoch: int) -> int:
+        """The steps after which the rate has stopped rising. No run is judged before then."""
+        rising = self.warmup * per_epoch
+        return rising + self.peak(max(total - rising, 1))
 
     def falling_over(self, epochs: int) -> list[str]:
         """The overrides by which the rate would be near 0 after so many epochs."""
@@ -77,17 +86,20 @@ class Step(Schedule):
 @SCHEDULES.add("cosine")
 @dataclass(frozen=True, kw_only=True)
 class Cosine(Schedule):
+    interval: Literal["step", "epoch"] = "step"  # how often the rate changes
+
     varies = True
     depends_on_total = True
 
     def shape(self, step: int, total: int, per_epoch: int) -> float:
-        return _along_cosine(1, 0, step // per_epoch / max(total // per_epoch, 1))
+        every = per_epoch if self.interval == "epoch" else 1
+        return _along_cosine(1, 0, step // every / max(total // every, 1))
 
 
 @SCHEDULES.add("one_cycle")
 @dataclass(frozen=True, kw_only=True)
 class OneCycle(Schedule):
-    """As `OneCycleLR` with `max_lr` at the optimizer's rate. The momentum does not cycle."""
+    """`OneCycleLR` with `cycle_momentum=False`, and `max_lr` at the optimizer's rate."""
 
     pct_start: Share = 0.3
     div_factor: Positive = 25.0
@@ -102,6 +114,9 @@ class OneCycle(Schedule):
             return _along_cosine(first, 1, step / peak)
         share = min(1, (step - peak) / (last - peak))
         return _along_cosine(1, first / self.final_div_factor, share)
+
+    def peak(self, total: int) -> int:
+        return round(self.pct_start * total)
 
 
 @SCHEDULES.add("custom")
@@ -120,6 +135,18 @@ class OwnSchedule(Own, Schedule):
                 "Return the factor on the rate, a number of 0 or more."
             )
         return float(value)
+
+    def peak(self, total: int) -> int:
+        """Its first one, to within 1%: a later rise is a restart."""
+        step, peak, highest = 0, 0, self.shape(0, total, 1)
+        while step < total:
+            step += 1 + step // 100
+            factor = self.shape(step, total, 1)
+            if factor < highest:
+                break
+            if factor > highest:
+                peak, highest = step + 1, factor
+        return peak
 
     @cached_property
     def _function(self) -> Callable[..., float]:

@@ -34,9 +34,11 @@ class Setup:
     chosen: Penalty | None = None  # by `weight_decay=auto`
 
     @classmethod
-    def of(cls, config: Config, data: Data) -> "Setup":
+    def of(cls, config: Config, data: Data, chosen: Penalty | None = None) -> "Setup":
         problem = build_problem(config, data)
-        return cls(data, problem, Landscape(problem, data))
+        if chosen and chosen.decay and penalty.spares_bias(config, data):
+            problem = replace(problem, spares_bias=True)
+        return cls(data, problem, Landscape(problem, data), chosen)
 
     @property
     def notes(self) -> list[str]:
@@ -170,16 +172,16 @@ def _with_penalty(config: Config, data: Data, chosen: Penalty | None) -> Setup:
     if chosen is None and not data.model.linear:
         chosen = penalty.for_network(data)
     if chosen is None and (rows := penalty.trial_data(data)):
-        trial = Setup.of(penalised(1.0), rows)
+        trial = Setup.of(penalised(1.0), rows, Penalty(1.0))
         chosen = penalty.for_linear(trial.landscape, len(data.y["train"]))
         if chosen.decay and rows is data:
             return replace(trial, chosen=chosen)
     chosen = chosen or Penalty()
-    return replace(Setup.of(penalised(chosen.decay), data), chosen=chosen)
+    return Setup.of(penalised(chosen.decay), data, chosen)
 
 
 def setup_key(config: Config) -> str:
     """Equal for configs that share a setup."""
     parts = config.dataset, config.model, config.loss, config.metrics, config.rank_by
-    scaling = whitens(config), config.optimizer.wants_penalty
+    scaling = whitens(config), config.optimizer.wants_penalty, config.train.decay_bias
     return repr((parts, scaling, config.train.dtype, config.train.device))

@@ -33,6 +33,12 @@ def old_defaults(tree: Content, defaults: int) -> dict[str, Any]:
     """
     dataset, keys = tree["dataset"], dict[str, Any]()
     users_rows = "_target_" in dataset or dataset.get("name") in ("table", "arrays")
+    schedule = tree.get("scheduler", {})
+    built_in = None if "_target_" in schedule else SCHEDULES.get(schedule.get("name"))
+    if defaults <= 2 and built_in and "interval" in keys_of(built_in):
+        keys["scheduler.interval"] = "epoch"
+    if defaults <= 2 and tree["optimizer"].get("weight_decay") == "auto":
+        keys["train.decay_bias"] = True
     if defaults <= 1:
         keys["dataset.scale_ids"] = True
         keys["dataset.scale_indicators"] = True

@@ -55,14 +55,18 @@ class Writer:
         tensorboard.end(self.folder, self.run, history.read(self.folder), result)
         run_files.write_result(self.folder, result, self.run, self.origin)
 
-    def save_failure(self, error: Exception) -> None:
-        """A run with saved training keeps it. The work then stops, as `Unfinished`."""
+    def save_failure(self, error: Exception, in_training: bool = False) -> None:
+        """A run with saved training keeps it. The work then stops, as `Unfinished`.
+
+        One that pruning had only paused at a rung fails as it would have without the pause.
+        """
         cause = f"{type(error).__name__}: {error}"
         earlier = run_files.read_result(self.folder)
         self.folder.mkdir(exist_ok=True)
         run_files.remove_error(self.folder, earlier)
         trace = run_files.write_error(self.folder, "".join(traceback.format_exception(error)))
-        if earlier and earlier.status != "failed":
+        paused = ("interrupted", "pruned") if in_training and self.run.config.sweep.prune else ()
+        if earlier and earlier.status not in ("failed", *paused):
             kept = f"{self.folder} keeps its earlier result, as training on failed"
             raise Unfinished(f"{kept}: {cause} (see its {trace.name}).", self.root) from error
         run_files.write_config(self.folder, self.run)

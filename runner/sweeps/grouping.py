@@ -44,7 +44,8 @@ def _of_one_setup(
         recipe = recipes[alike[0].name]
         check_recipe(problem, recipe)
         size = min(len(alike), cost.stack_size(problem, recipe))
-        group = PlannedStack(alike, Price.of(problem, recipe, size), key)
+        price = Price.of(problem, recipe, size)
+        group = PlannedStack(alike, price, key, recipe.rise_epochs(problem))
         groups.append((group, math.ceil(len(alike) / size)))
     return groups
 

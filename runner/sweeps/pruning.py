@@ -24,6 +24,7 @@ _RUNGS = 2
 class Halving:
     folder: Path
     plan: Plan
+    rise_epochs: int  # until every run's rate has stopped rising
     # Packs runs into stacks, and trains the named ones up to an epoch, or to their end.
     train_until: Callable[[list[PlannedRun], set[str], int | None], None]
 
@@ -31,6 +32,7 @@ class Halving:
         self.trains = {run.name: run.config.train for run in self.plan.runs}
         self.results = {run.name: self._read(run) for run in self.plan.runs}
         self.failed: set[str] = set()  # in this command, and so not tried again
+        self.lost: set[str] = set()  # diverged or failed, by the rungs that have been judged
 
     def train(self, wanted: Collection[str]) -> None:
         runs = self.plan.runs
@@ -43,24 +45,43 @@ class Halving:
         self._advance(extended, None)
         if len(extended) == len(pending):
             return
+        while self._halve_until_a_loss():
+            pass
+        self._cut(runs)
+
+    def _halve_until_a_loss(self) -> bool:
+        """Returns whether a run was lost. If so, it ranks last at every rung from then on."""
+        runs = self.plan.runs
         for epoch in self._rungs():
             self._advance(runs, epoch)
+            if self._note_losses(runs, epoch):
+                return True
             ahead = self._ahead(runs, epoch)
-            self._cut([run for run in runs if run.name not in ahead])
-            runs, before = [run for run in runs if run.name in ahead], runs
-            if len(runs) == len(before):
+            if len(ahead) == len(runs):
                 break
+            runs = [run for run in runs if run.name in ahead]
         self._advance(runs, None)
+        return self._note_losses(runs, None)
+
+    def _note_losses(self, runs: list[PlannedRun], epoch: int | None) -> bool:
+        """Only those up to `epoch`, so that a resumed sweep meets them in the same order."""
+        before = len(self.lost)
+        for run in runs:
+            result, row = self.results[run.name], self.trains[run.name].row_from(epoch)
+            assert result is not None
+            if result.status == "failed" or (result.status == "diverged" and result.epochs <= row):
+                self.lost.add(run.name)
+        return len(self.lost) > before
 
     def _rungs(self) -> Iterator[int]:
         """Under early stopping the planned epochs say little, so the first comes no later."""
         trains = self.trains.values()
-        epochs = min(train.epochs for train in trains)
+        epochs = min(train.epochs for train in trains) - self.rise_epochs
         patience = min(train.patience or epochs for train in trains)
         rung = min(epochs / _FACTOR**_RUNGS, patience)
         while max(1, round(rung)) < epochs:
             if round(rung):
-                yield round(rung)
+                yield self.rise_epochs + round(rung)
             rung *= _FACTOR
 
     def _advance(self, runs: list[PlannedRun], epoch: int | None) -> None:
@@ -89,11 +110,12 @@ class Halving:
     def _as_of(self, run: PlannedRun, epoch: int) -> Result:
         result, row = self.results[run.name], self.trains[run.name].row_from(epoch)
         assert result is not None
-        if result.status == "failed" or (result.status == "diverged" and result.epochs <= row):
+        if run.name in self.lost:
             return result
         return replace(budgets.as_of(row, result, self.folder / run.name), stopped_by=None)
 
     def _cut(self, runs: list[PlannedRun]) -> None:
+        """Last of all: until then a paused run may go on, and keeps the sweep unfinished."""
         for run in runs:
             result = self.results[run.name]
             if result and result.status == "interrupted":

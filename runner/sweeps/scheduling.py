@@ -88,7 +88,7 @@ class Scheduler:
                 raise  # a file could not be written, which is no fault of the run
             self.active.remove(stack)
             self.on_progress(-stack.weight * before)
-            self._fail(stack.set_aside(), error)
+            self._fail(stack.set_aside(), error, in_training=True)
             return
         if stack.done:
             self.again += retries
@@ -98,12 +98,12 @@ class Scheduler:
             self._submit(stack)
         self.on_progress(stack.weight * (stack.share_done - before) - len(retries))
 
-    def _fail(self, group: Group, error: Exception) -> None:
+    def _fail(self, group: Group, error: Exception, in_training: bool = False) -> None:
         """A stack's runs go on one by one from where they are, so that only those at fault fail."""
         if len(group.runs) > 1:
             self.again += group.one_by_one(self.folder, self.wanted)
             return
-        Writer(self.folder, group.runs[0], self.origin).save_failure(error)
+        Writer(self.folder, group.runs[0], self.origin).save_failure(error, in_training)
         self.on_progress(1)
 
     def _enter_job(self, run: PlannedRun) -> None:

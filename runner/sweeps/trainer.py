@@ -45,7 +45,8 @@ class Trainer:
     def train(self, stacks: Sequence[PlannedStack], wanted: Collection[str]) -> None:
         """Train the `wanted` runs, and write their folders."""
         if self.plan.sweep and stacks[0].runs[0].config.sweep.prune:
-            Halving(self.folder, self.plan, self._train_packed).train(wanted)
+            rise_epochs = max(stack.rise_epochs for stack in stacks)
+            Halving(self.folder, self.plan, rise_epochs, self._train_packed).train(wanted)
         else:
             self._train(stacks, wanted)
 

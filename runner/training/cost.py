@@ -105,14 +105,6 @@ def linear_kernel_pays(problem: Problem, recipe: Recipe, runs: int) -> bool:
     return steps * (in_torch - _kernel_seconds(problem, recipe, runs)) > _KERNEL_SECONDS
 
 
-def update_kernel_pays(problem: Problem, recipe: Recipe, runs: int) -> bool:
-    """The same for the update alone. Torch spends a few calls on each of an optimizer's slots."""
-    if not problem.on_cpu or recipe.optimizer.code or problem.habits.alone_because:
-        return False
-    saved = len(recipe.optimizer.slots) * (_CALL + _UPDATE * runs * problem.network.trainable / 2)
-    return expected_epochs(recipe.train) * recipe.steps_per_epoch(problem) * saved > _KERNEL_SECONDS
-
-
 def kernel_lanes(problem: Problem) -> int:
     return _VECTOR_BYTES // problem.train.y.element_size()
 

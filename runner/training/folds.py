@@ -31,17 +31,21 @@ class Fit(NamedTuple):
 class Folds:
     def __init__(self, problem: Problem) -> None:
         self.network, self.loss, self.repeatable = problem.network, problem.loss, problem.repeatable
-        self.x, y = problem.train.x, problem.train.y
+        x, y = problem.train.x, problem.train.y
+        self.decayed = x.new_tensor([1] * (x.shape[1] - 1) + [0])  # all but the bias
+        self.x = x - x.mean(0) * self.decayed  # centring changes only the bias, which is free
         self.held, self.kept = _divided(problem)  # (F, rows)
         self.held_y, self.kept_y = (y[..., rows].movedim(-2, 0) for rows in (self.held, self.kept))
         self.least = self.loss.least(y) / len(self.x)  # a perfect fit's, which need not be 0
         self.theta = self.x.new_zeros(len(self.held), self.network.size)
         self.axes, self.spread = None, self.x.square().mean(0)
         if self.x.shape[1] <= _ROTATED_INPUTS:
-            self.spread, self.axes = torch.linalg.eigh(self.x.T @ self.x / len(self.x))
+            inputs = self.x[:, :-1]
+            self.spread[:-1], axes = torch.linalg.eigh(inputs.T @ inputs / len(inputs))
+            self.axes = torch.block_diag(axes, x.new_ones(1, 1))
 
     def fit(self, penalty: float) -> Fit:
-        """Each fold minimises mean loss + penalty/2 |theta|² on the rows that it keeps."""
+        """Each fold minimises mean loss + penalty/2 |weights|² on the rows that it keeps."""
         with self.repeatable(), torch.no_grad():
             self._minimise(penalty)
             z = self._outputs(self.theta)
@@ -78,7 +82,8 @@ class Folds:
         value = float(self.loss.total(kept, self.kept_y).sum()) / rows - self.least * len(z)
         slope = z.zero_().scatter_(-1, positions, self.loss.slope(kept, self.kept_y))
         gradient = (slope @ self.x).flatten(1) * (self.loss.gain / rows)
-        return value + penalty / 2 * _dot(theta, theta), gradient + penalty * theta
+        weights = theta * self.decayed.repeat(self.network.outputs)
+        return value + penalty / 2 * _dot(weights, weights), gradient + penalty * weights
 
     def _outputs(self, theta: Tensor) -> Tensor:
         return self.network.forward(theta, self.x).contiguous()
@@ -101,9 +106,9 @@ class Folds:
 
     def _evened(self, gradient: Tensor, penalty: float) -> Tensor:
         """Divided by the curvature that the inputs' spread alone would give."""
-        curvature = (self.loss.max_curvature or 1) * self.spread + penalty
+        curvature = (self.loss.max_curvature or 1) * self.spread + penalty * self.decayed
         flat = self.spread <= len(self.spread) * torch.finfo(self.x.dtype).eps * self.spread.max()
-        curvature = curvature.masked_fill(flat, math.inf)
+        curvature[:-1].masked_fill_(flat[:-1], math.inf)
         by_output = gradient.view(-1, len(curvature))
         if self.axes is None:
             return (by_output / curvature).view_as(gradient)
@@ -115,10 +120,14 @@ def _divided(problem: Problem) -> tuple[Tensor, Tensor]:
     train = problem.train
     order = shuffled(train.rows, 0, -1)
     if problem.classes:
-        order = order[torch.from_numpy(train.truth)[order].argsort(stable=True)]
+        classes = torch.from_numpy(train.truth).long()
+        order = order[classes[order].argsort(stable=True)]
+        # Without its only row, a class's bias would fall without end. So no fold holds that out.
+        shared = order[classes.bincount()[classes[order]] > 1]
+        order = shared if len(shared) else order
     small = train.rows * problem.network.size <= _SMALL_VALUES
-    count = min(train.rows, _SMALL_FOLDS if small else _FOLDS)
-    held = order[: train.rows - train.rows % count].view(-1, count).T
+    count = min(len(order), _SMALL_FOLDS if small else _FOLDS)
+    held = order[: len(order) - len(order) % count].view(-1, count).T
     is_kept = torch.ones(count, train.rows, dtype=torch.bool).scatter_(1, held, False)
     kept = is_kept.nonzero()[:, 1].view(count, -1)
     return held.to(train.x.device), kept.to(train.x.device)

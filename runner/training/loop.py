@@ -104,10 +104,6 @@ def _quickest_steps(
 
         if kernel := linear_kernel(problem, recipe, state):
             return LinearSteps(problem, recipe, state, kernel)
-    if cost.update_kernel_pays(problem, recipe, runs):
-        from runner.training.kernels.update import FusedSteps
-
-        return FusedSteps(problem, recipe, state)
     return steps_for(problem, recipe, state)
 
 

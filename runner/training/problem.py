@@ -109,6 +109,7 @@ class Problem:
     habits: Habits
     metrics: tuple[Metric, ...]  # all that apply to the target
     rank_by: str
+    spares_bias: bool = False  # whether weight decay leaves the biases alone
 
     @property
     def train(self) -> Split:
@@ -141,6 +142,16 @@ class Problem:
     @cached_property
     def logged_metrics(self) -> list[Metric]:
         return [m for m in self.metrics if m.every_row or m.name == self.rank_by]
+
+    @cached_property
+    def decayed(self) -> Tensor:
+        """The factor on each parameter's weight decay, (P,), or (1,) if it is 1 for all."""
+        if not self.spares_bias:
+            return self.train.y.new_ones(1)
+        factors = self.train.y.new_ones(self.network.size)
+        for name, view in self.network.views(factors).items():
+            view.fill_(not name.endswith("bias"))
+        return factors
 
     def for_seed(self, seed: int) -> "Problem":
         """For a stack whose first run has this seed."""

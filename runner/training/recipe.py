@@ -1,5 +1,6 @@
 """How the runs of a stack train, apart from the settings that each has for itself."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,6 +42,11 @@ class Recipe:
 
     def rate_factor(self, problem: Problem, step: int) -> float:
         return self.schedule.factor(step, self.total_steps(problem), self.steps_per_epoch(problem))
+
+    def rise_epochs(self, problem: Problem) -> int:
+        """Until the rate has stopped rising."""
+        per_epoch = self.steps_per_epoch(problem)
+        return math.ceil(self.schedule.rise_ends(self.total_steps(problem), per_epoch) / per_epoch)
 
     def draws(self, problem: Problem) -> bool:
         """Whether training may use the global random generators."""

@@ -42,8 +42,8 @@ def record(
     gap = records["train_loss"] - state.floor.numpy()
     decay = state.settings.get("weight_decay")
     if decay is not None and decay.any() and not state.floor.isnan().all():
-        squares = theta[..., : network.trainable].double().square().sum(-1).cpu()
-        gap += (decay / 2 * squares).numpy() * problem.unit
+        squares = (theta[..., : network.trainable] * problem.decayed).double().square()
+        gap += (decay / 2 * squares.sum(-1).cpu()).numpy() * problem.unit
     records["gap"] = gap.clip(min=0)
 
     norms = [snapshot.gradient_norm for snapshot in snapshots if snapshot.gradient_norm is not None]

@@ -77,8 +77,6 @@ class Steps(ABC):
 
 
 class StackedSteps(Steps):
-    """Its tensors stay where they are from step to step."""
-
     def __init__(self, problem: Problem, recipe: Recipe, state: State) -> None:
         super().__init__(problem, recipe, state)
         self.network, self.loss = problem.network, problem.loss
@@ -86,7 +84,7 @@ class StackedSteps(Steps):
         self.theta = state.theta = state.theta.contiguous()
         self.learned = self.theta[:, : self.network.trainable]
         self.slots = state.slots = slots_like(self.learned, self.optimizer, state)
-        self.each = coefficients(self.optimizer, state, self.theta)
+        self.each = coefficients(self.optimizer, state, self.theta, problem.decayed)
         self.rate = self.each["lr"].clone()
         state.memory = {}
 
@@ -94,11 +92,8 @@ class StackedSteps(Steps):
         gradient = self.network.gradient(self.theta, batch.x, batch.y, self.loss, batch.scale)
         norm = gradient.norm(dim=1) if wants_norm else None
         clip(self.optimizer, gradient, self.each)
-        self.update(gradient, count)
-        return norm
-
-    def update(self, gradient: Tensor, count: int) -> None:
         self.optimizer.update(self.learned, gradient, self.slots, self.each, count)
+        return norm
 
     def take(self, stop: int) -> list[Snapshot]:
         needs_autograd = self.network.code or self.loss.needs_autograd
@@ -151,10 +146,13 @@ def with_needed_terms(largest: Optimizer) -> Optimizer:
     return replace(largest, **terms)
 
 
-def coefficients(optimizer: Optimizer, state: State, like: Tensor) -> Tensors:
-    """Each (K, 1), in the type and on the device of `like`."""
+def coefficients(
+    optimizer: Optimizer, state: State, like: Tensor, decayed: Tensor | int = 1
+) -> Tensors:
+    """Each (K, 1) or (K, P), in the type and on the device of `like`."""
     exact = optimizer.coefficients(state.settings)
-    return {name: values.to(like, copy=True)[:, None] for name, values in exact.items()}
+    each = {name: values.to(like, copy=True)[:, None] for name, values in exact.items()}
+    return each | {"weight_decay": each["weight_decay"] * decayed}
 
 
 def slots_like(learned: Tensor, optimizer: Optimizer, state: State) -> dict[str, Tensor]:

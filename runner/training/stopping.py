@@ -59,11 +59,12 @@ def watch(
     best = None
     if train.patience:
         best = _best_so_far(state, ranking_cost(problem, rows), epoch)
-        reason[epoch - best.epoch >= train.patience] = Stop.PATIENCE
+        waited = epoch - best.epoch.clamp(min=recipe.rise_epochs(problem))
+        reason[waited >= train.patience] = Stop.PATIENCE
     elif may_stall(problem, recipe):
         gains_left = _gains_left(problem, state, rows)
         best = _best_so_far(state, gains_left, epoch)
-        waited = epoch - best.epoch.clamp(min=recipe.schedule.warmup)
+        waited = epoch - best.epoch.clamp(min=recipe.rise_epochs(problem))
         at_best = torch.from_numpy(gains_left) <= best.cost  # if not, it waits for a better row
         reason[waited >= torch.where(at_best, _STALL_EPOCHS, 2 * _STALL_EPOCHS)] = Stop.STALLED
     if train.tolerance:
@@ -160,5 +161,5 @@ def _gradient_size(problem: Problem, recipe: Recipe, state: State, theta: Tensor
         gradient = torch.cat([network.gradient(b, x, y, problem.loss, scale) for b in blocks])
     gradient = gradient.view(theta.shape)
     if "weight_decay" in state.settings:
-        gradient += state.settings["weight_decay"].to(gradient)[:, None] * theta
+        gradient += state.settings["weight_decay"].to(gradient)[:, None] * problem.decayed * theta
     return gradient.abs().amax(-1).cpu() / (scale * problem.train.rows)

@@ -4,17 +4,21 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge, RidgeCV
 from sklearn.metrics import log_loss, mean_squared_error
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVR
+from torch import nn
 
 import runner
 from runner.analysis import penalty
 from runner.data.load import Loader
 from runner.runs.setup import Setups
+from runner.training import cost
 from runner.training.folds import Folds
-from tests.support import planned, train, train_all, weights, write_table
+from tests.support import planned, state_dict, train, train_all, weights, write_table
 
 ALL_ROWS = ("dataset.val=0", "dataset.test=0")
 
@@ -48,9 +52,10 @@ def test_each_fold_is_the_penalised_fit_to_the_rows_that_it_keeps(loss):
         "bce": LogisticRegression(C=1 / (0.05 * len(kept))),
         "poisson": PoissonRegressor(alpha=0.05),
     }[loss]
-    peer.set_params(fit_intercept=False, tol=1e-8).fit(x[kept], y[kept])  # x ends in ones
+    x = x[:, :-1]  # without the ones
+    peer.set_params(tol=1e-8).fit(x[kept], y[kept])
     assert sorted([*kept, *held]) == list(range(63))
-    assert fit.weights[3].ravel() == pytest.approx(peer.coef_.ravel(), abs=3e-3)
+    assert fit.weights[3].ravel() == pytest.approx(np.append(peer.coef_, peer.intercept_), abs=3e-3)
     if loss == "mse":
         expected = mean_squared_error(y[held], peer.predict(x[held]))
         assert fit.losses[3] == pytest.approx(expected, rel=1e-2)
@@ -84,6 +89,85 @@ def test_separable_classes_predict_as_well_as_the_usual_logistic_regression(thre
     peer = make_pipeline(StandardScaler(), LogisticRegression()).fit(x[rows], y[rows])
     assert run.weight_decay > 0 and run.diagnosis == "converged"
     assert run.metrics["test_loss"] < 1.05 * log_loss(y[test], peer.predict_proba(x[test]))
+
+
+@pytest.fixture
+def decay(monkeypatch):
+    """What `auto` then chooses for a linear model."""
+    monkeypatch.setattr(penalty, "_rounded", lambda _: 0.2)
+    monkeypatch.setattr(penalty, "_is_clearly_worse", lambda *_: True)
+    return 0.2
+
+
+def optimum_of(run):
+    return np.array([*run.optimum["weights"].values(), run.optimum["bias"]]).T
+
+
+@pytest.mark.parametrize("kind", ["mse", "poisson", "bce", "bce in the kernel", "cross_entropy"])
+def test_auto_spares_the_bias_as_scikit_learn_does(kind, decay, monkeypatch):
+    x, z, rng = linear(80, 3)
+    x = np.column_stack([x + 1, 3 - x[:, 0] - x[:, 1]])  # not centred, and collinear with the bias
+    z, loss = z + rng.logistic(size=80), kind.split()[0]
+    y, peer = {
+        "mse": (z + 9, Ridge(decay * 80 / 2)),
+        "poisson": (rng.poisson(np.exp(z / 4 + 1)), PoissonRegressor(alpha=decay)),
+        "bce": (np.digitize(z, [2]), LogisticRegression(C=1 / (decay * 80))),
+        "cross_entropy": (np.digitize(z, [1, 3]), LogisticRegression(C=1 / (decay * 80))),
+    }[loss]
+    peer.set_params(tol=1e-12, max_iter=10_000).fit(x, y)
+    expected = np.column_stack([np.atleast_2d(peer.coef_), peer.intercept_]).squeeze()
+    monkeypatch.setattr(cost, "linear_kernel_pays", lambda *_: "kernel" in kind)
+    raw = "dataset.standardize=false", "model.init.distribution=normal"
+    descent = "optimizer.lr=0.015", "optimizer.momentum=0.95"
+    run = train(*table(x, y), *ALL_ROWS, *raw, *descent, f"loss={loss}")
+    assert (run.diagnosis, run.stopped_by) == ("converged", "tolerance")
+    assert run.history["gap"][-1] < 1e-12 < run.history["gap"][0]
+    found = weights(run).T
+    found = found - found.mean(0) if found.ndim == 2 else found  # a softmax ignores a common shift
+    assert found == pytest.approx(expected, abs=1e-4)
+    assert optimum_of(run) == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_l1_optimum_spares_the_bias(decay):
+    x, z, rng = linear(80, 3)
+    x, y = x + 2, z + 9 + rng.normal(size=80)
+    untrained = "dataset.standardize=false", "train.epochs=0", "optimizer.lr=0"
+    run = train(*table(x, y), *ALL_ROWS, *untrained, "loss=l1")
+    peer = SVR(kernel="linear", C=1 / (decay * 80), epsilon=0, tol=1e-9).fit(x, y)
+    assert optimum_of(run) == pytest.approx(np.append(peer.coef_, peer.intercept_), abs=1e-3)
+
+
+def test_auto_spares_each_bias_of_an_mlp():
+    x, z, _ = linear(20, 3)
+    recipe = "model=mlp", "model.hidden=[4]", "optimizer=sgd", "optimizer.lr=0.1"
+    plain = "optimizer.clip=null", "train.patience=null", "dataset.standardize=false"
+    start, run = train_all(*table(x, z), *ALL_ROWS, *recipe, *plain, "train.epochs=0,9")
+    module = nn.Sequential(nn.Linear(3, 4), nn.ReLU(), nn.Linear(4, 1))
+    module.load_state_dict(state_dict(start))
+    groups = [
+        {"params": [module[0].weight, module[2].weight], "weight_decay": 0.7 / 20},
+        {"params": [module[0].bias, module[2].bias]},
+    ]
+    optimizer = torch.optim.SGD(groups, lr=0.1)
+    for _ in range(9):
+        optimizer.zero_grad()
+        (module(torch.tensor(x).float())[:, 0] - torch.tensor(z)).square().mean().backward()
+        optimizer.step()
+    torch.testing.assert_close(state_dict(run), dict(module.state_dict()))
+
+
+def test_a_class_without_training_rows_keeps_the_decay_on_the_bias(decay):
+    x, z, _ = linear(60, 2)
+    y = np.array(["c", *np.where(z > 0, "a", "b")[1:]])
+    runs = train_all(*table(x, y), "dataset.test=0", "dataset.folds=2", "dataset.fold=0,1")
+    assert [run.stopped_by for run in runs] == ["tolerance"] * 2
+
+
+def test_no_fold_holds_out_the_only_row_of_a_class():
+    x, z, _ = linear(60, 2)
+    y = np.array(["a", *np.where(z > 0, "b", "c")[1:]])
+    problem = setup_of(*table(x, y), *ALL_ROWS, "optimizer.weight_decay=1").problem
+    assert 0 not in problem.train.truth[Folds(problem).held]
 
 
 def test_a_category_of_one_class_gets_a_penalty():
@@ -132,7 +216,7 @@ def test_a_sample_stands_for_a_long_table(monkeypatch):
     assert whole / 4 < sampled.chosen.decay < whole * 4
 
 
-def test_the_chosen_value_repeats_the_run_whatever_the_optimizer_or_reduction():
+def test_the_chosen_value_is_the_same_whatever_the_optimizer_or_reduction():
     x, z, rng = linear(60, 30)
     overrides = *table(x, z + rng.normal(size=60)), "optimizer.lr=0.001", "train.epochs=20"
     swept = "optimizer=sgd,adam,adamw", "loss.reduction=mean,sum", "optimizer.weight_decay=auto"
@@ -140,7 +224,7 @@ def test_the_chosen_value_repeats_the_run_whatever_the_optimizer_or_reduction():
     assert adam.weight_decay == sgd.weight_decay == pytest.approx(summed.weight_decay / 42)
     assert adamw.weight_decay == 0.01
     again = train(*overrides, "optimizer=sgd", f"optimizer.weight_decay={sgd.weight_decay}")
-    assert again.weights == sgd.weights
+    assert again.weights == pytest.approx(sgd.weights)  # the bias of a centred target is 0
 
 
 def test_an_extension_keeps_what_was_chosen(monkeypatch):

@@ -113,6 +113,15 @@ def test_runs_added_to_an_old_sweep_have_its_meaning():
     assert len({tuple(run.splits["test"]) for run in runs if run.splits_file}) == 2
 
 
+def test_an_old_cosine_falls_once_an_epoch():
+    os.chdir("format2")
+    path = Path("linear/plan.json")
+    plan = json.loads(path.read_text())
+    plan["runs"][0]["tree"]["scheduler"]["name"] = "cosine"
+    path.write_text(json.dumps(plan))
+    assert Plan.read(path.parent).runs[0].config.scheduler.interval == "epoch"
+
+
 def test_what_was_trusted_stays_so(change_user):
     """With the digests that 0.2.0 remembers, of a config that the migration changes."""
     change_user()

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from support import train_all
 
 import runner
@@ -11,6 +12,7 @@ BASE = "task=multivariate", "dataset.rows=60", "dataset.noise=1", "dataset.val=0
 RATES = "optimizer.lr=1e-4,3e-4,1e-3,2e-3,5e-3,0.01,0.02,0.05,1e9"
 SWEEP = *BASE, "train.epochs=27", RATES, "seed=0,1"
 PRUNE = "sweep.prune=true"
+FULL_BATCH = "task=multivariate", "dataset.rows=60", "train.batch_size=null"
 
 
 def ends(runs):
@@ -44,9 +46,7 @@ def test_the_best_third_go_on_and_equal_their_unpruned_runs(metric, sign):
     assert runner.load(pruned[0].folder.parent).best.lr == winner
 
 
-@pytest.mark.parametrize("writes", [5, 22, 31, 39])
-def test_an_interrupt_between_any_two_files_resumes_exactly(writes, monkeypatch, tmp_path):
-    unbroken = train_all(*SWEEP, PRUNE)
+def crash_after(writes, monkeypatch, *sweep):
     calls = iter(range(writes))
 
     def crash(*arguments, real=run_folders.run_files.write_result):
@@ -56,7 +56,13 @@ def test_an_interrupt_between_any_two_files_resumes_exactly(writes, monkeypatch,
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(run_folders.run_files, "write_result", crash)
-        runner.sweep(*SWEEP, PRUNE, "hydra.sweep.dir=out")
+        runner.sweep(*sweep, "hydra.sweep.dir=out")
+
+
+@pytest.mark.parametrize("writes", [5, 22, 31, 39])
+def test_an_interrupt_between_any_two_files_resumes_exactly(writes, monkeypatch):
+    unbroken = train_all(*SWEEP, PRUNE)
+    crash_after(writes, monkeypatch, *SWEEP, PRUNE)
     resumed = runner.resume("out").runs
     assert (ends(resumed), histories(resumed)) == (ends(unbroken), histories(unbroken))
 
@@ -78,6 +84,63 @@ def test_added_values_meet_the_old_ones_at_each_rung():
 def test_under_early_stopping_the_first_rung_follows_the_patience():
     runs = train_all(*BASE, "train.epochs=2000", "train.patience=5", RATES, PRUNE)
     assert min(run.epochs for run in runs if run.status == "pruned") == 5
+
+
+def test_a_third_that_is_no_whole_number_is_rounded_up():
+    runs = train_all(*FULL_BATCH, "train.epochs=27", "optimizer.lr=0.01,0.02,0.03,0.04", PRUNE)
+    assert [run.epochs for run in runs] == [3, 3, 9, 27]
+
+
+def test_no_rung_comes_while_the_rate_rises():
+    sweep = *FULL_BATCH, "train.epochs=90", "optimizer.lr=0.03,0.3,3", "scheduler=one_cycle"
+    slow, best, wild = train_all(*sweep, PRUNE)
+    assert (slow.status, best.status, wild.status) == ("pruned", "finished", "diverged")
+    assert slow.epochs == 27 + (90 - 27) // 9
+
+
+def late_jump(step, total):
+    """Harmless at the rungs. Then the highest rates diverge."""
+    return 1 if step == 0 else 0.9 if step < 12 else 30
+
+
+LATE_JUMP = "scheduler=custom", f"scheduler._target_={__name__}.late_jump"
+LOSING = *FULL_BATCH, *LATE_JUMP, "train.epochs=27", PRUNE
+LOSING_RATES = "optimizer.lr=0.001,0.003,0.01,0.2,0.3"
+AFTER_LOSSES = [("pruned", 3), ("pruned", 9), ("finished", 27), "diverged", "diverged"]
+
+
+def outcomes(runs):
+    runs = sorted(runs, key=lambda run: run.config["optimizer"]["lr"])
+    return [r.status if r.status in ("diverged", "failed") else (r.status, r.epochs) for r in runs]
+
+
+def test_when_survivors_diverge_the_next_best_go_on():
+    assert outcomes(train_all(*LOSING, LOSING_RATES)) == AFTER_LOSSES
+    first = runner.sweep(*LOSING, "optimizer.lr=0.001,0.003,0.3")
+    extended = runner.extend(first.folder, "optimizer.lr=0.01,0.2")
+    assert outcomes(extended.runs)[2:] == AFTER_LOSSES[2:]
+
+
+@pytest.mark.parametrize("writes", [8, 10, 12])
+def test_a_resumed_sweep_promotes_the_same_settings(writes, monkeypatch):
+    crash_after(writes, monkeypatch, *LOSING, LOSING_RATES)
+    assert outcomes(runner.resume("out").runs) == AFTER_LOSSES
+
+
+class Brittle(torch.optim.SGD):
+    def step(self):
+        (group,) = self.param_groups
+        group["count"] = group.get("count", 0) + 1
+        if group["lr"] > 0.1 and group["count"] > 12:
+            raise RuntimeError("worn out")
+        super().step()
+
+
+def test_when_a_survivor_fails_the_next_best_goes_on():
+    brittle = "optimizer=custom", f"optimizer._target_={__name__}.Brittle"
+    runs = train_all(*FULL_BATCH, *brittle, "train.epochs=27", "optimizer.lr=0.01,0.03,0.3", PRUNE)
+    assert outcomes(runs) == [("pruned", 3), ("finished", 27), "failed"]
+    assert outcomes(runner.resume(runs[0].folder.parent).runs) == outcomes(runs)
 
 
 def test_a_launcher_that_takes_runs_singly_is_refused(refused):

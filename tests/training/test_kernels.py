@@ -6,13 +6,11 @@ import numpy as np
 import pytest
 import references
 from in_memory import assert_equal, new_setups, train, tree
-from torch import nn
 
 from runner.parts.loss import LOSSES
 from runner.parts.losses import Squared
 from runner.training import cost
 from runner.training.kernels.linear_steps import LinearSteps
-from runner.training.kernels.update import FusedSteps
 
 CASES = [
     pytest.param(group, {"name": name, **case.keys}, case.kind, id=f"{name}-{i}")
@@ -90,46 +88,6 @@ def test_the_sigmoid_is_exact_far_from_zero(bias, compiled):
     start = {"name": "auto", "init": {"weight": [0, 0, 0], "bias": bias}}
     config = tree("two", model=start, train={"dtype": "float32", "epochs": 1})
     assert_equal(*compiled(config), *train(config), 2e-6, columns=["train_loss"])
-
-
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("float64", 1e-10)])
-@pytest.mark.parametrize(
-    "keys", [case.values[1] for case in CASES if case.values[0] == "optimizer"], ids=str
-)
-def test_a_networks_compiled_update_gives_torchs_numbers(keys, dtype, tolerance, monkeypatch):
-    sections = {
-        "optimizer": keys | {"clip": 2},
-        "scheduler": "one_cycle",
-        "train": {"dtype": dtype},
-    }
-    configs = stack_of(tree("three", model={"name": "mlp", "hidden": [5]}, **sections), 4)
-    expected = train(*configs)
-    monkeypatch.setattr(cost, "_KERNEL_SECONDS", -1)
-    kernels, real = [], FusedSteps.update
-    monkeypatch.setattr(FusedSteps, "update", lambda s, *a: kernels.append(s.kernel) or real(s, *a))
-    for pair in zip(train(*configs), expected, strict=True):
-        assert_equal(*pair, tolerance)
-    assert kernels and all(kernels)
-
-
-def normed():
-    return nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Tanh(), nn.Linear(4, 1))
-
-
-@pytest.mark.parametrize(
-    ("kind", "sections"),
-    [
-        ("numbers", {"model": {"_target_": f"{__name__}.normed"}, "optimizer": {"momentum": 0.5}}),
-        ("three", {"model": "auto", "optimizer": {"momentum": "auto"}}),
-    ],
-    ids=["buffers lie between the runs' parameters", "restarts sum over the parameters"],
-)
-def test_a_compiled_update_keeps_to_its_own_numbers(kind, sections, monkeypatch):
-    configs = stack_of(tree(kind, train={"epochs": 30}, **sections), 4)
-    expected = train(*configs)
-    monkeypatch.setattr(cost, "_KERNEL_SECONDS", -1)
-    for pair in zip(train(*configs), expected, strict=True):
-        assert_equal(*pair, 1e-9)
 
 
 def test_a_diverging_run_leaves_its_neighbours_alone(compiled):

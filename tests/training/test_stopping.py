@@ -64,6 +64,27 @@ def test_patience_keeps_the_best_trained_weights(chunk, val_loss, expected):
     assert watched(Run(VALIDATED, train={"patience": 3}), chunk, val_loss=val_loss) == expected
 
 
+def rising(step, total, until):
+    """Restarts at its full height, long after its rise."""
+    return min(1, (step + 1) / until) if step < 20 or step == 30 else 0.5
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "rise"),
+    [
+        ({"name": "cosine"}, 0),
+        ({"warmup": 8}, 8),
+        ({"name": "one_cycle"}, 12),
+        ({"name": "one_cycle", "warmup": 10}, 19),
+        ({"_target_": f"{__name__}.rising", "until": 7}, 7),
+        ({"_target_": f"{__name__}.rising", "until": 1}, 0),
+    ],
+)
+def test_patience_counts_from_the_end_of_the_rates_rise(scheduler, rise):
+    run = Run(VALIDATED, train={"epochs": 40, "patience": 3}, scheduler=scheduler)
+    assert watched(run, 6, val_loss=[9, 1, *[2] * 38]) == (Stop.PATIENCE, max(rise, 1) + 3, 1)
+
+
 @pytest.mark.parametrize(
     ("val_auc", "kept"),
     [([0.5, 0.6, 0.9, 0.8, 0.8, 0.8, 0.8], 2), ([0.9] * 7, 3), ([np.nan] * 7, 3)],

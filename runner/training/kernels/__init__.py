@@ -1,6 +1,6 @@
 """Compiles into one machine function what would be many calls to torch.
 
 A step of a small linear model is a few hundred multiplications, so nearly all of its time in torch
-goes on calling torch. The same holds for any optimizer's update. A kernel is built from the parts'
-own `slope` and `update`, by running them once on values that write code instead of computing.
+goes on calling torch. A kernel is built from the parts' own `slope` and `update`, by running them
+once on values that write code instead of computing.
 """

@@ -1,7 +1,7 @@
 """Stand-ins for tensors, whose methods write LLVM instructions.
 
-A value is a vector register, with a run or a parameter in each lane. Lanes never meet, so a run's
-numbers do not depend on its company.
+A value is a vector register, with a run in each lane. Lanes never meet, so a run's numbers do not
+depend on the other runs of its stack.
 """
 
 import math
@@ -37,10 +37,7 @@ PRECISIONS = {
 class Vectors:
     """Writes the instructions for one kind of vector."""
 
-    def __init__(
-        self, builder: ir.IRBuilder, precision: Precision, lanes: int, are_runs: bool = True
-    ) -> None:
-        self.are_runs = are_runs  # or else parameters
+    def __init__(self, builder: ir.IRBuilder, precision: Precision, lanes: int) -> None:
         self.builder, self.precision, self.lanes = builder, precision, lanes
         self.type = ir.VectorType(precision.number, lanes)
 
@@ -109,8 +106,6 @@ class Lanes:
 
     def sum(self, dim: int, keepdim: bool) -> "Lanes":
         """Over the parameters."""
-        if not self.vectors.are_runs:
-            raise TypeError("Only a few of the parameters are at hand.")
         return reduce(Lanes.__add__, self.unbind())
 
     def unbind(self) -> list["Lanes"]:

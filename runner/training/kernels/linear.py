@@ -1,6 +1,7 @@
 """Many whole steps of a linear model with one output. Each lane is a run."""
 
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from llvmlite import ir
@@ -17,7 +18,7 @@ class LinearWriter:
     """Its kernel takes the first step to take, the one to stop before, and these matrices:
 
     state      (1 + slots, P, L)  the parameters and the optimizer's slots, changed in place
-    each       (coefficients, L)
+    each       (rows, L)          the coefficients, one after another
     x, y       (N, P) and (N,)
     order      positions of rows
     spans      for each step: where its rows begin and end in `order`, and its snapshot
@@ -27,7 +28,7 @@ class LinearWriter:
 
     loss: Loss
     optimizer: Optimizer
-    coefficients: tuple[str, ...]
+    coefficients: tuple[tuple[str, int], ...]  # each one's name, and its rows: 1 or P
     size: int  # P
     precision: str
     lanes: int  # L
@@ -48,7 +49,8 @@ class LinearWriter:
             scale, factor, count = for_all_runs(factors, step, 3).unbind()
             theta = by_run(state, 0, self.size)
             slots = {n: by_run(state, i, self.size) for i, n in enumerate(self.optimizer.slots, 1)}
-            own = {name: by_run(each, i, 1) for i, name in enumerate(self.coefficients)}
+            rows = iter(by_run(each, 0, sum(width for _, width in self.coefficients)).values)
+            own: Any = {n: Lanes(vectors, list(islice(rows, w))) for n, w in self.coefficients}
             own["lr"] = own["lr"] * factor
 
             def add_row(position: ir.Value, total: Values) -> Values:

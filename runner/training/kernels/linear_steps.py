@@ -25,9 +25,10 @@ from runner.training.steps import (
 
 def linear_kernel(problem: Problem, recipe: Recipe, state: State) -> Kernel | None:
     optimizer = with_needed_terms(with_largest_settings(recipe.optimizer, state))
-    names = tuple(optimizer.coefficients(state.settings))
+    each = coefficients(optimizer, state, state.theta, problem.decayed)
+    widths = tuple((name, values.shape[1]) for name, values in each.items())
     size, lanes = problem.network.size, cost.kernel_lanes(problem)
-    return compiled(LinearWriter(problem.loss, optimizer, names, size, problem.precision, lanes))
+    return compiled(LinearWriter(problem.loss, optimizer, widths, size, problem.precision, lanes))
 
 
 class LinearSteps:
@@ -47,9 +48,9 @@ class LinearSteps:
         runs = torch.tensor(blocks)  # (B, L)
         self.place = np.unique(runs.numpy(), return_index=True)[1]  # of each run, among B L lanes
         slots = slots_like(state.theta, recipe.optimizer, state)
-        each = coefficients(recipe.optimizer, state, state.theta)
+        each = coefficients(recipe.optimizer, state, state.theta, problem.decayed)
         self.numbers = _in_lanes([state.theta, *slots.values()], runs)
-        self.each = _in_lanes(list(each.values()), runs)
+        self.each = _in_lanes([torch.cat(list(each.values()), dim=1)], runs)
 
     def take(self, stop: int) -> list[Snapshot]:
         """Up to step `stop`."""
