@@ -17,6 +17,8 @@ from queue import SimpleQueue
 
 from loky.backend import get_context
 
+from runner.parallel import forking
+
 Work = Callable[[int, Callable[[float], None]], None]  # does one piece, and reports its progress
 
 _INTERRUPTS = signal.SIGINT, signal.SIGTERM
@@ -65,7 +67,7 @@ def _started(work: Work, fork: bool, earlier: list[_Worker]) -> _Worker:
     context = multiprocessing.get_context("fork") if fork else get_context("loky")
     ours, theirs = context.Pipe()
     inherited = [ours, *(worker.pipe for worker in earlier)] if fork else []
-    process = context.Process(target=_serve, args=(work, theirs, inherited))
+    process = context.Process(target=_serve, args=(work, theirs, fork, inherited))
     with warnings.catch_warnings(action="ignore"):  # that threads exist; a worker uses none of them
         process.start()
     theirs.close()
@@ -130,7 +132,9 @@ def _hold_interrupts(hold: bool) -> None:
 # The rest runs in a worker.
 
 
-def _serve(work: Work, pipe: Connection, inherited: list[Connection]) -> None:
+def _serve(work: Work, pipe: Connection, forked: bool, inherited: list[Connection]) -> None:
+    if forked:
+        forking.keep_to_one_thread()
     for other in inherited:
         other.close()  # or the parent's death would not close them
     gc.freeze()  # a collection would write to, and so copy, the memory shared with the parent

@@ -3,14 +3,13 @@
 import heapq
 import math
 import multiprocessing
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-import torch
 from loky import cpu_count
 
+from runner.parallel import forking
 from runner.store.plan import PlannedRun
 from runner.training import cost
 from runner.training.problem import Problem
@@ -109,14 +108,8 @@ def processes_for(stacks: Sequence[PlannedStack]) -> int:
 
 
 def can_fork(stacks: Sequence[PlannedStack]) -> bool:
-    """macOS's libraries do not survive a fork. Nor does autograd, once it has seen a GPU."""
-    needs_autograd = any(stack.price.needs_autograd for stack in stacks)
-    return sys.platform == "linux" and not (needs_autograd and _has_gpu())
-
-
-@cache
-def _has_gpu() -> bool:
-    return torch.cuda.device_count() > 0 or torch.xpu.device_count() > 0
+    datasets = [stack.runs[0].config.dataset for stack in {s.setup: s for s in stacks}.values()]
+    return forking.can_fork(datasets, any(stack.price.needs_autograd for stack in stacks))
 
 
 def _seconds(stacks: Sequence[PlannedStack], processes: int) -> float:

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from runner.analysis import penalty, scores
@@ -15,8 +16,8 @@ from runner.analysis.scene import Scene, frame_epochs
 from runner.config.schema import Config
 from runner.data.load import Loader
 from runner.data.prepared import Data
-from runner.errors import UserError
 from runner.parts.optimizers import Optimizer
+from runner.runs import same_data
 from runner.store.plan import PlannedRun
 from runner.tables.table import Array
 from runner.training import inputs
@@ -129,6 +130,7 @@ class Setups:
 
     def __init__(self, loader: Loader) -> None:
         self.loader = loader
+        self._threads = torch.get_num_threads()  # the launch's; training changes them
         self._last: tuple[str, Setup] | None = None
 
     def get(self, config: Config, chosen: Penalty | None = None) -> Setup:
@@ -150,12 +152,7 @@ class Setups:
         """
         config = runs[0].config
         if config.dataset.part.users_rows:
-            fingerprint = self.loader.load(config).fingerprint
-            for run in runs:
-                if run.fingerprint not in (None, fingerprint):
-                    fix = "Restore it, or start a new run."
-                    raise UserError(f"The data in {config.dataset.source} has changed. {fix}")
-                run.fingerprint = fingerprint
+            same_data.check(runs, self.loader, self._threads)
         kept = next((Penalty(**run.penalty) for run in runs if run.penalty), None)
         setup = self.get(config, kept)
         for run in runs:

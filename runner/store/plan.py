@@ -35,6 +35,7 @@ class PlannedRun:
     fingerprint: int | None = None  # of the user's data
     penalty: dict[str, Any] | None = None  # what `weight_decay=auto` chose, and why
     defaults: int = files.FORMAT  # the format whose defaults it was launched with
+    sketch: list[float] | None = None  # of a dataset function's rows, to allow for rounding
 
     @property
     def config(self) -> schema.Config:

@@ -4,16 +4,19 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import psutil
 import pytest
 from support import planned, train_all, wait_for
+from tqdm import TMonitor
 
 import runner
 from runner.data.load import Loader
-from runner.parallel import processes, sharing
+from runner.parallel import forking, processes, sharing
 from runner.runs.setup import Setups
+from runner.store.leases import Heartbeat
 from runner.sweeps import grouping
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks and sends signals")
@@ -63,6 +66,9 @@ def two_cores(empty_directory, monkeypatch):
     Path("script.py").write_text(SCRIPT)
     monkeypatch.setenv("PARENT", str(os.getpid()))
     monkeypatch.setattr(sharing, "cores", lambda: 2)
+    # Earlier tests leave idle threads behind, which would rule out a fork.
+    every_thread, old = threading.enumerate, set(threading.enumerate()[1:])
+    monkeypatch.setattr(threading, "enumerate", lambda: [t for t in every_thread() if t not in old])
 
 
 @pytest.fixture
@@ -163,3 +169,55 @@ def test_without_fork_a_script_needs_no_main_guard(eager, monkeypatch):
         assert parent.communicate(timeout=120) == ("started\n", "")
     assert len(trainers() - {parent.pid}) == 2
     assert histories(runner.load("out").runs) == in_one_process(monkeypatch)
+
+
+def test_another_thread_rules_out_a_fork():
+    long = "task=blobs", "train.epochs=4000000", "optimizer.lr=logspace(1e-5,1,64)"
+    stacks, done = stacks_of(*long), threading.Event()
+    assert sharing.can_fork(stacks)
+    thread = threading.Thread(target=done.wait, daemon=True)
+    thread.start()
+    assert not sharing.can_fork(stacks)
+    assert sharing.processes_for(stacks) == 2
+    for stack in stacks:
+        stack.runs[0].tree = stack.runs[0].tree | {"metrics": ["__main__.score"]}
+    assert sharing.processes_for(stacks) == 1
+    done.set()
+    thread.join()
+
+
+@pytest.mark.parametrize("kind", [TMonitor, Heartbeat])
+def test_the_threads_of_a_progress_bar_and_a_lock_do_not(kind, monkeypatch):
+    threads = [threading.main_thread(), object.__new__(kind)]
+    monkeypatch.setattr(threading, "enumerate", lambda: threads)
+    assert sharing.can_fork(stacks_of("optimizer.lr=0.1,0.2"))
+
+
+@pytest.mark.parametrize(
+    ("swept", "forks"),
+    [("seed=0,1", True), ("dataset.fold=0,1", True), ("dataset.seed=0,1", False)],
+)
+def test_no_forked_worker_has_to_call_a_dataset_function(swept, forks):
+    runs = planned("dataset=custom", "dataset._target_=mine.rows", "dataset.folds=2", swept)
+    assert forking.can_fork([run.config.dataset for run in runs], needs_autograd=False) == forks
+
+
+POOLS = """
+import os
+from sklearn.cluster import KMeans  # before torch, so it has an OpenMP of its own
+import numpy as np, torch
+from runner.parallel import processes
+
+def use_pools(*_):
+    KMeans(2, n_init=1).fit(np.arange(2000.0)[:, None])
+    torch.set_num_threads(2)
+    torch.ones(10**6).exp()
+
+use_pools()
+print(processes.share(use_pools, 2, 2, True, print))
+"""
+
+
+def test_a_forked_worker_may_use_the_libraries_whose_pools_its_parent_started():
+    command, threads = [sys.executable, "-c", POOLS], os.environ | {"OMP_NUM_THREADS": "2"}
+    assert subprocess.check_output(command, env=threads, text=True, timeout=60) == "[]\n"
