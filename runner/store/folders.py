@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from runner.errors import UserError, command
-from runner.store import files
+from runner.store import files, leases
 
 # A folder is refused if runner would write over something in it, or if it holds a sweep's runs.
 _SIGNS_OF_USE = (
@@ -44,6 +44,10 @@ def locked(folder: Path) -> Iterator[None]:
     path = folder / ".lock"
     if os.path.lexists(path) and (not files.is_plain(path) or path.stat().st_size):
         raise UserError(f"{path} is not runner's lock, which is an empty file. Move it away.")
+    if not leases.has_flock(folder):
+        with leases.lease(folder):
+            yield
+        return
     try:
         lock = FileLock(path).acquire(timeout=0)
     except Timeout as error:
