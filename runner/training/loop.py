@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from runner.training import cost
+from runner.training import cost, kernels
 from runner.training.plain_steps import PlainSteps
 from runner.training.problem import Problem
 from runner.training.recipe import Recipe
@@ -99,7 +99,7 @@ def _quickest_steps(
     problem: Problem, recipe: Recipe, state: State, runs: int
 ) -> "Steps | LinearSteps":
     """`runs` counts the stopped ones too. Kernels load LLVM, so they are imported on demand."""
-    if cost.linear_kernel_pays(problem, recipe, runs):
+    if cost.linear_kernel_pays(problem, recipe, runs) and kernels.available():
         from runner.training.kernels.linear_steps import LinearSteps, linear_kernel
 
         if kernel := linear_kernel(problem, recipe, state):

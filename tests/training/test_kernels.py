@@ -1,5 +1,7 @@
 """Compiled steps equal torch's, for every part that they can take."""
 
+import subprocess
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +12,7 @@ from in_memory import assert_equal, new_setups, train, tree
 from runner.parts.loss import LOSSES
 from runner.parts.losses import Squared
 from runner.training import cost
+from runner.training.kernels import linear_steps
 from runner.training.kernels.linear_steps import LinearSteps
 
 CASES = [
@@ -117,3 +120,38 @@ def test_only_long_work_loads_the_compiler(monkeypatch):
     monkeypatch.setattr(cost, "expected_epochs", lambda train: 100_000)
     train(tree(train={"epochs": 100, "batch_size": None}))
     assert asked
+
+
+OBSTACLES = {
+    "no llvmlite": "sys.modules['llvmlite'] = None",
+    "no executable memory": "ctypes.CDLL(None).prctl(65, 1, 0, 0, 0) and sys.exit(77)",
+}
+LONG_RUN = """
+import ctypes, sys
+{}
+from runner import cli
+from runner.display import painter
+from runner.training import cost
+
+cost._KERNEL_SECONDS = -1
+painter.paint = lambda orders: ["skipped"] * len(orders)
+sys.exit(cli.main(["task=logistic", "optimizer=adam"]))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="uses prctl")
+@pytest.mark.parametrize("obstacle", OBSTACLES)
+def test_where_nothing_can_be_compiled_torch_trains(obstacle):
+    done = subprocess.run([sys.executable, "-c", LONG_RUN.format(OBSTACLES[obstacle])])
+    if done.returncode == 77:
+        pytest.skip("needs Linux 6.3")
+    assert done.returncode == 0
+
+
+def test_code_that_llvm_refuses_trains_in_torch(compiled, monkeypatch):
+    def refuse(_):
+        raise RuntimeError("LLVM IR parsing error")
+
+    monkeypatch.setattr("llvmlite.binding.parse_assembly", refuse)
+    monkeypatch.setattr(linear_steps, "compiled", linear_steps.compiled.__wrapped__)
+    assert_equal(*compiled(tree(), expect_kernel=False), *train(tree()), 0)

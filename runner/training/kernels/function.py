@@ -9,6 +9,7 @@ from llvmlite import binding, ir
 
 INDEX = ir.IntType(64)
 
+_ADDRESS = ir.IntType(8).as_pointer()  # pointers have types, as llvmlite needs before 0.45
 _NAME = "kernel"
 _KEPT_KERNELS = 32
 
@@ -19,7 +20,7 @@ class Function:
     """It takes two whole numbers, and then the addresses of matrices."""
 
     def __init__(self, matrices: int) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [INDEX, INDEX, *[ir.PointerType()] * matrices])
+        kind = ir.FunctionType(ir.VoidType(), [INDEX, INDEX, *[_ADDRESS] * matrices])
         function = ir.Function(ir.Module(), kind, _NAME)
         self.numbers, self.matrices = function.args[:2], function.args[2:]
         self.builder = ir.IRBuilder(function.append_basic_block())
@@ -50,11 +51,12 @@ class Function:
 
     def row(self, matrix: ir.Value, kind: ir.Type, row: ir.Value, width: int) -> ir.Value:
         """The address of a row."""
-        return self.builder.gep(matrix, [self.builder.mul(row, INDEX(width))], source_etype=kind)
+        first = self.builder.bitcast(matrix, kind.as_pointer())
+        return self.builder.gep(first, [self.builder.mul(row, INDEX(width))])
 
     def load(self, matrix: ir.Value, kind: ir.Type, row: ir.Value, width: int) -> Values:
         places = self._places(matrix, kind, row, width)
-        return [self.builder.load(place, typ=kind, align=1) for place in places]
+        return [self.builder.load(place, align=1) for place in places]
 
     def store(self, matrix: ir.Value, row: ir.Value, values: Values) -> None:
         places = self._places(matrix, values[0].type, row, len(values))
@@ -63,7 +65,7 @@ class Function:
 
     def _places(self, matrix: ir.Value, kind: ir.Type, row: ir.Value, width: int) -> Values:
         first = self.row(matrix, kind, row, width)
-        return [self.builder.gep(first, [INDEX(i)], source_etype=kind) for i in range(width)]
+        return [self.builder.gep(first, [INDEX(i)]) for i in range(width)]
 
 
 @dataclass(frozen=True)
@@ -74,11 +76,14 @@ class Kernel:
 
 @lru_cache(_KEPT_KERNELS)
 def compiled(writer: Callable[[], Function]) -> Kernel | None:
-    """None if a part uses an operation that `Lanes` lacks."""
+    """None if a part uses an operation that `Lanes` lacks, or if LLVM refuses the code."""
     try:
-        function = writer()
-    except (AttributeError, TypeError):
+        return _compile(writer())
+    except Exception:
         return None
+
+
+def _compile(function: Function) -> Kernel:
     function.builder.ret_void()
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
