@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test bench test-hydra-1.4
+.PHONY: run test bench test-hydra-1.4 test-floors
 
 run: .venv/installed
 	$(BIN)/python -m runner task=logistic
@@ -24,6 +24,14 @@ test-hydra-1.4:
 		--editable '.[dev]' 'hydra-core>=1.4.0rc3' 'hydra-joblib-launcher>=1.4.0rc3' \
 		'hydra-submitit-launcher>=1.4.0rc3' 'hydra-optuna-sweeper>=1.4.0rc3'
 	.venv-hydra-1.4/bin/python -m pytest --quiet --numprocesses 2
+
+# The suite on the oldest libraries that runner allows. TORCH=2.8.0 adds the oldest torch.
+TORCH ?= $(shell sed -n 's/^torch==//p' constraints.txt)
+test-floors:
+	$(PYTHON) -m venv .venv-floors
+	.venv-floors/bin/python -m pip install --quiet --constraint constraints-floors.txt \
+		--editable '.[dev]' 'torch==$(TORCH)'
+	.venv-floors/bin/python -m pytest --quiet --numprocesses 2
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -42,7 +42,7 @@ plot:
   animate: false  # write fit.gif
 
 cluster:
-  address: null  # a Dask scheduler, or `local`; null trains in this process
+  address: null  # a Dask scheduler; null or `local` trains on this machine's cores
 
 hydra:
   run:

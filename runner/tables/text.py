@@ -14,13 +14,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import chardet
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from runner import limits
 from runner.errors import UserError
+from runner.tables import encodings
 from runner.tables.cells import name_key
 from runner.tables.layout import Layout, find_layout, find_separator, first_records, single_spaced
 from runner.tables.options import Dialect
@@ -28,8 +28,6 @@ from runner.tables.sheet import Sheet, Wanted
 
 _BLOCK_BYTES = 1 << 20
 _UTF8 = ("ascii", "utf-8", "utf-8-sig")
-# A few accented letters cannot tell one code page from another, so only the commonest compete.
-_ENCODINGS = (*_UTF8, "utf-16", "utf-16-le", "utf-16-be", "gb18030", "cp1252")
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
@@ -180,13 +178,10 @@ class _File:
 
 
 def _encoding(start: bytes, path: Path, wanted: Wanted) -> str:
-    """As chardet has it, unless the training file's encoding shows more of the model's words."""
-    found = chardet.detect(
-        start, max_bytes=_BLOCK_BYTES, include_encodings=_ENCODINGS, prefer_superset=False
-    )["encoding"]
+    """As detected, unless the training file's encoding shows more of the model's words."""
+    found = encodings.detect(start)
     if found is None:
         raise UserError(f"{path} is not text. Use a .csv, .tsv, .xlsx or .parquet file.")
-    found = found.replace("ascii", "utf-8")  # which is what a plain start leads on to
     if wanted.reading.encoding is None:
         return found
 

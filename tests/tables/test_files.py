@@ -118,7 +118,12 @@ def test_what_cannot_be_read_is_explained(refused, name, content, words):
     [
         ("año", "cp1252", "null"),
         ("Fläche £", "cp1252", "null"),
+        ("Größe", "cp1252", "null"),
+        ("hyvää", "cp1252", "null"),
         ("温度", "gbk", "null"),
+        ("PM浓度", "gbk", "null"),
+        ("温度", "utf-16-le", "null"),
+        ("año", "utf-16-be", "null"),
         ("цена", "cp1251", "cp1251"),
     ],
 )
