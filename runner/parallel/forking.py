@@ -34,7 +34,7 @@ def keep_to_one_thread() -> None:
     """For a forked worker, where OpenMP would hang on more, whoever asks for them."""
     threadpool_limits(1, user_api="openmp")  # scikit-learn and others bring their own OpenMP
     torch.set_num_threads(1)
-    torch.set_num_threads = lambda threads: None
+    torch.set_num_threads = lambda nthreads: None
 
 
 @cache
