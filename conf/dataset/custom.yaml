@@ -1,4 +1,5 @@
-# Your own function, which returns (x, y) or a data frame. Give it arguments with +dataset.NAME=.
+# Your own function, which returns (x, y) or a data frame. Give it arguments with +dataset.NAME=,
+# or with +dataset.arguments.NAME= if that is one of the keys below.
 name: custom
 _target_: null
 target: null  # the rest act as they do for a table, and do not reach the function
@@ -13,6 +14,8 @@ max_categories: null
 match_case: null
 date_format: null
 totals: null
+group: null
+time: null
 standardize: true
 whiten: true
 val: 0.15

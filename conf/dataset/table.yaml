@@ -13,7 +13,10 @@ max_categories: null  # of one column, past which they are pooled; null: what tr
 match_case: null      # whether Aa and AA are two categories
 date_format: null     # such as %d/%m/%Y
 totals: null          # whether the last row holds totals, and so is left out
+group: null           # the column of ids whose rows stay in one split; false: none
+time: null            # the column by which the latest rows are held out; false: none
 header: null          # whether the first row names the columns
+label_rows: null      # how many rows under the header hold labels, such as units
 separator: null       # a character, or tab, space, comma or semicolon
 decimal: null         # point or comma
 encoding: null        # such as cp1251

@@ -12,6 +12,7 @@ import numpy as np
 from runner.analysis.landscape import Landscape
 from runner.config.schema import Config
 from runner.data.prepared import Data
+from runner.data.splits import inner_folds
 from runner.tables.table import Array
 from runner.training.folds import Fit, Folds
 
@@ -60,7 +61,7 @@ def trial_data(data: Data) -> Data | None:
         return data
     picked = np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
     x, y = data.x["train"][:, picked], data.y["train"][picked]
-    return replace(data, x={"train": x}, y={"train": y})
+    return replace(data, x={"train": x}, y={"train": y}, rows={"train": data.rows["train"][picked]})
 
 
 def for_linear(trial: Landscape, rows: int) -> Penalty:
@@ -89,7 +90,9 @@ def for_linear(trial: Landscape, rows: int) -> Penalty:
 
 def _fits(trial: Landscape, rows: int, hopeless_rise: float) -> dict[float, Fit]:
     """By strength, down to 0 unless the loss has risen so far that less is bound to be worse."""
-    folds, fits = Folds(trial.problem), dict[float, Fit]()
+    data, classes = trial.data, trial.data.y["train"] if trial.problem.classes else None
+    given = inner_folds(data.source, data.rows["train"], classes)
+    folds, fits = Folds(trial.problem, given), dict[float, Fit]()
     strengths = [s for s in _STRENGTHS.tolist() if _LEAST_DECAY <= s / rows <= _MOST_DECAY]
     for strength in [*strengths, 0.0]:
         fits[strength] = folds.fit(strength / trial.rows)

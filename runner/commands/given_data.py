@@ -58,7 +58,8 @@ def _columns_in_use(given: Path, runs: Sequence[PlannedRun], origin: Path) -> by
     datasets = {repr(run.tree["dataset"]): run for run in runs}
     for run in datasets.values():
         table = loader.rows(run.config.dataset)
-        used |= {column.name for column in (*table.features, table.target)}
+        columns = *table.features, table.target, table.group, table.time
+        used |= {column.name for column in columns if column}
     kept = [at for at, name in enumerate(sheet.names) if name in used or not runs]
     withheld = [name for at, name in enumerate(sheet.names) if at not in kept]
     return parquet_bytes(sheet.table.select(kept), withheld)

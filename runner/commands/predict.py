@@ -22,7 +22,10 @@ _NOT_CSV = (".xlsx", ".xls", ".xlsm", ".ods", ".parquet", ".pq", ".npy", ".npz",
 def main(argv: Sequence[str]) -> int:
     args = _parser().parse_intermixed_args(argv)
     pairs = (option.removeprefix("dataset.").partition("=") for option in args.options)
-    dialect = {key: {"true": True, "false": False}.get(text, text) for key, _, text in pairs}
+    flags = {"true": True, "false": False}
+    dialect: dict[str, object] = {key: flags.get(text, text) for key, _, text in pairs}
+    if str(dialect.get("label_rows")).isdecimal():
+        dialect["label_rows"] = int(str(dialect["label_rows"]))
     keep = [name.strip() for name in next(csv.reader([args.keep]), [])]
     if args.output:
         _check_output(args.output, args.file, args.force)
@@ -83,7 +86,7 @@ def _remarks(predictions: "Predictions", of_sweep: bool) -> Iterator[str]:
     elif of_sweep:
         yield f"Predicted with the best run, {runs[0].name}."
     if predictions.skipped:
-        yield f"Left {counted(predictions.skipped, 'blank line')} blank."
+        yield f"Left {counted(predictions.skipped, 'line')} without data blank."
     if predictions.empty:
         rows, columns = counted(predictions.empty, "row"), listing(missing | unknown)
         yield f"No prediction for {rows}: a missing value or unseen category in {columns}."

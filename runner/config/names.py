@@ -9,7 +9,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 
 from runner.errors import UserError
 
-_COLUMNS = ("target", "features", "categorical", "exclude", "numeric")
+_COLUMNS = ("target", "features", "categorical", "exclude", "numeric", "group", "time")
 _LISTS = ("features", "categorical", "exclude", "numeric", "missing_values")
 _TEXTS = ("path", "target", "sheet", "separator", "positive", "date_format")
 
@@ -17,6 +17,7 @@ TEXT_KEYS = (
     *(f"dataset.{name}" for name in _TEXTS),
     *("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir", "hydra.job.name"),
 )
+SPLIT_KEYS = ("dataset.group", "dataset.time")  # hold a name, or false
 LIST_KEYS = tuple(f"dataset.{name}" for name in _LISTS)
 
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""

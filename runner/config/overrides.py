@@ -157,7 +157,7 @@ def _axis(text: str, parser: OverridesParser) -> Axis:
         if parsed.is_sweep_override():
             return _sweep(safe, parsed)
     except HydraException as error:
-        if key in names.TEXT_KEYS and equals and not right.startswith("'"):
+        if key in names.TEXT_KEYS + names.SPLIT_KEYS and equals and not right.startswith("'"):
             return _axis(f"{left}={quoted(right)}", parser)
         raise UserError(_unreadable(text)) from error
     return Axis(safe, [Override(safe, parsed.key_or_group, parsed.value())])

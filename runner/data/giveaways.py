@@ -1,6 +1,7 @@
-"""Finds columns that alone give the answer away, as a copy of the target does."""
+"""Finds columns that give the answer away, as a copy of the target or the parts of a total do."""
 
 import math
+import re
 
 import numpy as np
 
@@ -11,6 +12,8 @@ _FEWEST_ROWS, _MOST_ROWS = 16, 2000  # fewer agree by chance, and more tell noth
 _FEWEST_TO_EXPLAIN = 5  # rows outside the commonest class; fewer can line up by chance
 _SHARE_OF_MISTAKES = 0.02  # of those that a constant guess makes
 _SHARE_OF_VARIANCE = 1e-4
+_MOST_PARTS = 30  # as many as a questionnaire has items
+_SYMBOL = re.compile(r"[a-zA-Z]\d*")
 
 
 def find(columns: list[Column], rows: Rows, y: Array, classifies: bool) -> list[str]:
@@ -21,6 +24,61 @@ def find(columns: list[Column], rows: Rows, y: Array, classifies: bool) -> list[
         return []
     gives_away = _tells_classes if classifies else _tells_amounts
     return [c.name for c in columns if gives_away(c.values[rows], c.labels is not None, y)]
+
+
+def find_together(columns: list[Column], rows: Rows, target: Column) -> list[str]:
+    """The columns of which an amount is the sum, difference, mean, product or ratio.
+
+    `target` is that of `rows`. Other weights, or names such as x1 and y, mark a law to be fitted.
+    """
+    step = math.ceil(len(rows) / _MOST_ROWS)
+    amounts = [column for column in columns if column.labels is None]
+    values = np.array([target.values[::step], *(each.values[rows[::step]] for each in amounts)])
+    logs = np.log(np.where(values > 0, values, np.nan))
+    forms = [values, logs]
+    if np.isnan(values).any():
+        forms.append(np.nan_to_num(values))  # a blank part may count as 0
+    for form in forms:
+        parts, weights = _exact_fit(form)
+        names = [amounts[at - 1].name for at in parts]
+        if len(parts) < 2 or all(map(_SYMBOL.fullmatch, [*names, target.name])):
+            continue
+        plain = weights.round() if form is logs else np.sign(weights) * abs(weights).mean()
+        if np.allclose(weights, plain, rtol=0.05):
+            return names
+    return []
+
+
+def _exact_fit(values: Array) -> tuple[list[int], Array]:
+    """The few rows of `values` that add up to its first, and their weights; or none."""
+    gaps = np.isnan(values)
+    order = 1 + gaps[1:].sum(axis=1).argsort(kind="stable")
+    lost = np.logical_or.accumulate(gaps[np.append(0, order)])  # with each further column
+    usable = order[lost[1:].mean(axis=1) <= 0.5]
+    values = values[:, ~lost[len(usable)]]
+    if values.shape[1] < _FEWEST_ROWS or len(usable) < 2:
+        return [], np.zeros(0)
+    values = values - values.mean(axis=1, keepdims=True)
+    y, others = values[0], values[usable]
+    left, enough = y, _SHARE_OF_VARIANCE * (y @ y)
+    rounding = 1e-12 * np.square(others).sum(axis=1) + np.finfo(float).tiny
+    parts: list[int] = []
+    while left @ left > enough:  # forward selection
+        gains = (others @ left) ** 2 / (np.square(others).sum(axis=1) + rounding)
+        if len(parts) >= min(_MOST_PARTS, len(y) / 3) or gains.max() < left @ left / _MOST_PARTS:
+            return [], np.zeros(0)
+        parts.append(int(usable[gains.argmax()]))
+        axis = others[gains.argmax()] / np.linalg.norm(others[gains.argmax()])
+        left, others = left - axis * (axis @ left), others - np.outer(others @ axis, axis)
+
+    def fit(chosen: list[int]) -> Array:
+        return np.linalg.lstsq(values[chosen].T, y)[0]
+
+    for part in list(parts):  # an early choice may only have resembled the true parts
+        rest = [other for other in parts if other != part]
+        if np.square(y - fit(rest) @ values[rest]).sum() <= enough:
+            parts = rest
+    return sorted(parts), fit(sorted(parts))
 
 
 def _tells_classes(values: Array, categorical: bool, y: Array) -> bool:

@@ -7,8 +7,8 @@ import numpy as np
 from runner.config.schema import DatasetConfig
 from runner.data.encoding import OTHER, Schema
 from runner.data.splits import Rows
-from runner.errors import counted, listing
-from runner.tables.table import Array, Column
+from runner.errors import counted, listing, shell_word
+from runner.tables.table import Array, Column, Table
 
 _MOST_NAMED = 5
 
@@ -57,8 +57,37 @@ def on_filling(schema: Schema, columns: list[Column], rows: Rows) -> Iterator[st
         yield f"A category that training lacks counts as the average (in {by_column(unknown)})."
 
 
-def on_giveaways(names: list[str], target: str) -> Iterator[str]:
-    if names:
+def on_structure(table: Table, rows: dict[str, Rows], unused: int) -> Iterator[str]:
+    if len(rows) == 1:
+        return
+    if table.time:
+        yield (
+            f"The latest rows by '{table.time.name}' are held out, so the scores hold for later "
+            "rows. dataset.time=false turns that off."
+        )
+    if table.group:
+        yield (
+            f"Rows with the same '{table.group.name}' stay in one split, so the scores hold for "
+            "new ones. dataset.group=false turns that off."
+        )
+    if unused:
+        why = "outside their group's period" if table.group else "after this fold's"
+        yield f"Left out {counted(unused, 'row')} from {why}."
+    for ids in table.ids:
+        if np.isin(ids.values[[*rows.values()][-1]], ids.values[rows["train"]]).any():
+            yield (
+                f"Held-out rows share their '{ids.name}' with training rows, so the scores hold "
+                f"for known ids only. For new ones, add {shell_word(f'dataset.group={ids.name}')}."
+            )
+
+
+def on_giveaways(names: list[str], target: str, together: bool = False) -> Iterator[str]:
+    if names and together:
+        yield (
+            f"Together, {listing(names)} give '{target}' away. If they are not known before the "
+            "answer is, leave them out with dataset.exclude."
+        )
+    elif names:
         subject = f"'{names[0]}' alone" if len(names) == 1 else f"Each of {listing(names)}"
         yield (
             f"{subject} gives '{target}' away. If it is not known before the answer is, "
@@ -67,7 +96,7 @@ def on_giveaways(names: list[str], target: str) -> Iterator[str]:
 
 
 def on_thin_splits(y: dict[str, Array], schema: Schema, dataset: DatasetConfig) -> Iterator[str]:
-    for name, fraction in (("val", dataset.val), ("test", dataset.test)):
+    for name, fraction in (("train", 0), ("val", dataset.val), ("test", dataset.test)):
         if fraction and name not in y:
             yield f"There are too few rows for dataset.{name}={fraction} to set any aside."
         elif schema.classes and name in y:

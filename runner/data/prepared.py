@@ -15,7 +15,7 @@ from runner.data.splits import SPLITS, Rows, split
 from runner.errors import UserError, counted
 from runner.parts.loss import Loss
 from runner.parts.models import Model
-from runner.tables.options import RowOptions
+from runner.tables.options import FrameOptions, RowOptions
 from runner.tables.table import Array, Column, Table, is_level, numbered
 
 _OUTLIER_SPREADS = (3, 7)  # how far an outlier is thrown, in standard deviations
@@ -58,12 +58,17 @@ def assemble(table: Table, config: Config, options: RowOptions | None) -> Data:
     """`options` is None for generated rows, which have nothing to fill or to give away."""
     dataset, fills = config.dataset, options is not None and options.fills
     needed = [table.target] if fills else [*table.features, table.target]
+    if table.time and not any(column.name == table.time.name for column in needed):
+        needed = [table.time, *needed]
     complete = _complete_rows(needed)
     target = replace(table.target, values=table.target.values[complete])
     pairing = pair(target, config.model, config.loss)
     classifies = pairing.classes is not None
     test_seed = dataset.seed if options is None or options.test_seed is None else options.test_seed
-    splits = split(pairing.y, classifies, table.test_rows, dataset, test_seed)
+    if isinstance(options, FrameOptions):
+        table = _with_usable_groups(table, options, len(pairing.classes or ()))
+    splits = split(table, complete, pairing.y if classifies else None, dataset, test_seed)
+    unused = len(complete) - sum(map(len, splits.values()))
     train, train_y = complete[splits["train"]], pairing.y[splits["train"]]
 
     schema = Schema([], target.name, pairing.classes, pairing.outputs, table.reading)
@@ -89,7 +94,7 @@ def assemble(table: Table, config: Config, options: RowOptions | None) -> Data:
         _add_outliers(y["train"], classifies, dataset)
 
     incomplete = len(table.target.values) - len(complete)
-    unseen = len(complete) - sum(map(len, rows.values()))
+    unseen = len(complete) - unused - sum(map(len, rows.values()))
     said = [*pairing.notes, *table.notes]
     if incomplete:
         where = notes.by_column(notes.gaps(needed))
@@ -98,7 +103,11 @@ def assemble(table: Table, config: Config, options: RowOptions | None) -> Data:
         said.append(f"Dropped {counted(unseen, 'row')} with a category that training lacks.")
     if fills and table.features:
         said += notes.on_filling(schema, table.features, complete)
+    said += notes.on_structure(table, rows, unused)
     said += notes.on_giveaways(revealing, target.name)
+    if options and not classifies and not revealing:
+        parts = giveaways.find_together(table.features, train, replace(target, values=train_y))
+        said += notes.on_giveaways(parts, target.name, together=True)
     said += notes.on_thin_splits(y, schema, dataset)
     return Data(
         x,
@@ -106,13 +115,21 @@ def assemble(table: Table, config: Config, options: RowOptions | None) -> Data:
         schema,
         pairing.model,
         pairing.loss,
-        dropped=incomplete + unseen,
+        dropped=incomplete + unseen + unused,
         incomplete=incomplete,
         notes=said,
         source=table,
         rows=rows,
         giveaways=revealing,
     )
+
+
+def _with_usable_groups(table: Table, options: FrameOptions, classes: int) -> Table:
+    if (options.group and not table.group) or (options.time and not table.time):
+        raise UserError("dataset.group and dataset.time name columns. Give a data frame.")
+    if table.group and not options.group and table.group.count <= classes:
+        return replace(table, group=None, ids=[])  # the guess has found the classes' own ids
+    return table
 
 
 def _complete_rows(columns: list[Column]) -> Rows:

@@ -39,6 +39,11 @@ def old_defaults(tree: Content, defaults: int) -> dict[str, Any]:
         keys["scheduler.interval"] = "epoch"
     if defaults <= 2 and tree["optimizer"].get("weight_decay") == "auto":
         keys["train.decay_bias"] = True
+    if defaults <= 2:
+        if users_rows and dataset.get("name") != "arrays":
+            keys["dataset.group"] = keys["dataset.time"] = False
+        if dataset.get("name") == "table" and "_target_" not in dataset:
+            keys["dataset.label_rows"] = 0
     if defaults <= 1:
         keys["dataset.scale_ids"] = True
         keys["dataset.scale_indicators"] = True
@@ -114,7 +119,13 @@ def _without_rules(overrides: list[str]) -> list[str]:
 
 def _with_arguments_apart(dataset: Content, defaults: int) -> Content:
     """A function's arguments still reach it, although runner has since taken their names."""
-    taken = {"arguments", *(_TABLE_KEYS_OF_2 if defaults == 1 else ())}
+    taken = {
+        "arguments",
+        "group",
+        "time",
+        "basic_reading",
+        *(_TABLE_KEYS_OF_2 if defaults == 1 else ()),
+    }
     if defaults == 1:  # which passed no null
         ours = {"target", "features", "categorical", "test", "folds"}
         dataset = {k: v for k, v in dataset.items() if v is not None or k in ours}

@@ -13,7 +13,7 @@ from runner.tables.table import Column, is_level
 
 _INDEX_NAME = re.compile(r"|unnamed: \d+|__index_level_\d+__|(.*[_ .-])?(id|idx|index)|rownames")
 _COUNTER_NAME = re.compile(r"#|no\.?|nr\.?|row.*|obs.*|.*(number|id)|序号|编号")
-_DATE_NAME = re.compile(r"(.*[_ .-])?(date|datetime|timestamp|datum|日期)([_ .-].*)?")
+DATE_NAME = re.compile(r"(.*[_ .-])?(date|datetime|timestamp|datum|日期)([_ .-].*)?")
 _POSTCODE_NAME = re.compile(r"(zip|post|postal)[_ -]?code|zip|plz")
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean|合计|总计):?")
 
@@ -64,7 +64,7 @@ def unusable(column: Column, declared: bool, fills: bool, basic_reading: bool) -
         return None
     if _identifies_rows(key, values):
         return "index"
-    if _DATE_NAME.fullmatch(key) and values.min() > _FIRST_SERIAL_DAY:
+    if DATE_NAME.fullmatch(key) and values.min() > _FIRST_SERIAL_DAY:
         return "dates"
     return None
 

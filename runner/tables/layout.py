@@ -7,9 +7,11 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import NamedTuple
 
-from runner.tables.cells import MISSING, NUMBER, PLACEHOLDERS, name_key
+from runner.tables.cells import DATE, MISSING, NUMBER, PLACEHOLDERS, name_key
+from runner.tables.options import Dialect
 
 Row = list[str]
 
@@ -36,10 +38,11 @@ class Layout:
     skip_lines: int  # before the first row of data
     decimal: str | None  # "point" or "comma", where the file shows which
     dotted: str | None  # a number such as 12.500, which does not
+    labels: tuple[Row, ...] = ()  # the rows between the header and the data, such as units
 
 
 def find_layout(
-    records: list[Record], header: bool | None, expected: Collection[str]
+    records: list[Record], dialect: Dialect, expected: Collection[str]
 ) -> Layout | None:
     """The layout of a file that starts with `records`; None if it is empty.
 
@@ -47,7 +50,7 @@ def find_layout(
     """
     if not records:
         return None
-    rows = [record.cells for record in records]
+    rows, header = [record.cells for record in records], dialect.header
     width = _usual_width(rows)[0]
     used = max(_filled(row) for row in rows if len(row) == width)
     starts = [i for i, row in enumerate(rows) if not _is_title(row, width, used)] or [0]
@@ -68,7 +71,10 @@ def find_layout(
         trailing = not any(row[-1] for row in body if len(row) == width)
         unnamed = [""] * (width - len(top))
         top = [*top, *unnamed] if trailing else [*unnamed, *top]
-    return Layout(top[:width], width, records[first].end, decimal_mark(body), dotted)
+    count = _label_rows(body, width) if dialect.label_rows is None else dialect.label_rows
+    labels, body = tuple(body[:count]), body[count:]
+    skip_lines = records[first + len(labels)].end
+    return Layout(top[:width], width, skip_lines, decimal_mark(body), dotted, labels)
 
 
 def first_records(sample: str, separator: str) -> list[Record]:
@@ -167,6 +173,30 @@ def _is_title(row: Row, width: int, used: int) -> bool:
         return False
     sparse = _filled(row) <= max(1, used // 2) < used
     return sparse and not _is_value(next(filter(None, row)))
+
+
+def _label_rows(body: list[Row], width: int) -> int:
+    """How many of the first rows hold only words, some of them above numbers or dates."""
+
+    def is_word(cell: str) -> bool:
+        return not _is_value(cell) and not re.match(DATE, cell)
+
+    def is_amount(cell: str) -> bool:
+        return bool(NUMBER.fullmatch(cell) or re.match(DATE, cell))
+
+    wordy = list(takewhile(lambda row: not any(map(is_amount, row)), body[:_TITLE_ROWS]))
+    if not wordy:
+        return 0
+    columns = list(zip(*(row for row in body[len(wordy) :] if len(row) == width), strict=True))
+    of_amounts = [sum(map(is_amount, each)) > sum(map(is_word, each)) for each in columns]
+    count = misfits = 0
+    for row in wordy:
+        words = [at for at, cell in enumerate(row[: len(columns)]) if is_word(cell)]
+        found = sum(of_amounts[at] for at in words)
+        if not found or any(row[at] in columns[at] for at in words):  # then it is data
+            break
+        count, misfits = count + 1, misfits + found
+    return count if misfits > 1 else 0  # a single word may be a typing error
 
 
 def _holds_one_of(row: Row, keys: set[str]) -> bool:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from runner.errors import UserError
 from runner.keys import Count, Name, Names, Whole
 
 
@@ -18,6 +19,7 @@ class Dialect(_Options):
     """How a file is written."""
 
     header: bool | None = None
+    label_rows: Whole | None = None
     separator: Name | None = None
     decimal: Literal["point", "comma"] | None = None
     encoding: Name | None = None
@@ -51,6 +53,13 @@ class FrameOptions(RowOptions):
     match_case: bool | None = None
     date_format: Name | None = None
     totals: bool | None = None
+    group: Name | bool | None = None
+    time: Name | bool | None = None
+
+    def __post_init__(self) -> None:
+        for key, value in (("group", self.group), ("time", self.time)):
+            if value is True:
+                raise UserError(f"dataset.{key}=true is not valid. Name a column, or use false.")
 
 
 @dataclass(frozen=True)

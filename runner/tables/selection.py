@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow
 
 from runner.errors import UserError, listing, suggest
-from runner.tables import files, guesses, labels
+from runner.tables import files, guesses, labels, structure
 from runner.tables.options import FrameOptions, RowOptions, TableOptions
 from runner.tables.sheet import Sheet, Wanted
 from runner.tables.table import Column, Reading, Table, as_label
@@ -18,7 +18,8 @@ def from_file(path: Path, options: TableOptions) -> Table:
     wanted = Wanted([options.target] if options.target else [], as_text)
     table = select(files.read(path, wanted, options), options)
     pyarrow.default_memory_pool().release_unused()  # several times the table, which training needs
-    if table.reading.encoding and not options.encoding:
+    encoding = (table.reading.encoding or "utf").lower()
+    if not encoding.startswith("utf") and not options.encoding:  # the others are guesses
         table.notes.append(
             f"{path.name} is not UTF-8, and was read as {table.reading.encoding}. If its words "
             "look wrong, name its encoding, as in dataset.encoding=gbk."
@@ -59,7 +60,9 @@ def select(sheet: Sheet, options: FrameOptions) -> Table:
             "Name some with dataset.features=[...]."
         )
     reading = Reading(sheet.decimal, sheet.encoding, sheet.missing_values)
-    return Table(features, target, notes=picker.notes(features, target, left_out), reading=reading)
+    notes = [*sheet.notes, *picker.notes(features, target, left_out)]
+    table = Table(features, target, notes=notes, reading=reading)
+    return structure.with_structure(table, sheet, options)
 
 
 def with_positive(target: Column, options: RowOptions) -> Column:
@@ -117,8 +120,12 @@ class _Picker:
         """The columns that look usable, and a word on each of the others."""
         sheet, options = self.sheet, self.options
         features, reasons = [], {}
+        group = sheet.find(options.group, "dataset.group") if isinstance(options.group, str) else -1
         for at, name in enumerate(sheet.names):
             if at == self.target_at or at in self.excluded:
+                continue
+            if at == group and not self._declared(at):  # no held-out row has a known value of it
+                reasons[name] = "the group"
                 continue
             if sheet.holds_dates(at) and not self._declared(at):
                 reasons[name or f"unnamed column {at + 1}"] = "dates"

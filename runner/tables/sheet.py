@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from runner.errors import UserError, listing, suggest
+from runner.errors import UserError, listing, shell_word, suggest
 from runner.tables import cells, dates, labels, numbers
 from runner.tables.layout import Layout
 from runner.tables.table import Array, Column, Reading
@@ -42,6 +42,7 @@ class Sheet:
     missing_values: tuple[str, ...] = ()  # the user's own spellings
     typed: Mapping[int, Array] = field(default_factory=dict)  # a workbook's numbers among text
     withheld: tuple[str, ...] = ()  # columns that this copy of the data was made without
+    notes: tuple[str, ...] = ()  # on what was skipped
 
     @classmethod
     def of(cls, table: pa.Table, source: str, **facts: Any) -> "Sheet":
@@ -69,13 +70,21 @@ class Sheet:
             if column.null_count < len(column) or (header and header[at])
         ]
         names = [header[at] if header else f"column{n}" for n, at in enumerate(kept, 1)]
+        notes = []
+        if layout.labels:
+            rows_named = listing(f"'{', '.join(filter(None, row))[:60]}'" for row in layout.labels)
+            notes.append(
+                f"Skipped the labels under the header: {rows_named}. "
+                "If they are data, add dataset.label_rows=0."
+            )
         return cls(
             table.select(kept) if rows.all() else table.select(kept).filter(rows),
             names,
             source,
             np.flatnonzero(rows) + first_row,
-            first_row,
+            first_row - len(layout.labels),
             headerless=header is None,
+            notes=tuple(notes),
             typed={n: typed[at][rows] for n, at in enumerate(kept) if typed and at in typed},
             **facts,
         )
@@ -121,6 +130,15 @@ class Sheet:
         looks = pc.match_substring_regex(self._sample.text(at), cells.DATE)
         return _share(looks, if_none=0) > 0.5
 
+    def is_readable(self, at: int) -> bool:
+        """Whether the column holds numbers or text, rather than bytes or lists."""
+        try:
+            if not numbers.is_typed(self.table[at]):
+                self._sample.text(at)
+        except UserError:
+            return False
+        return True
+
     def numbers(self, at: int, fix: str = "") -> Column:
         """The column as numbers. Any value that is neither a number nor missing is an error."""
         if numbers.is_typed(self.table[at]):
@@ -138,11 +156,11 @@ class Sheet:
             if row in (0, len(stray) - 1) and stray.sum() == 1:
                 fix = ", or remove the row if it is a note or holds units"
             raise UserError(
-                f"{self._cell(at, row)} is not a number. Correct it or leave the cell empty{fix}."
+                f"{self._cell(at, row)} is not a number. Correct it{fix}. {self._if_gap(at, row)}"
             )
         return Column(self.names[at], values)
 
-    def days(self, at: int, form: str | None) -> Column:
+    def days(self, at: int, form: str | None, only_order: bool = False) -> Column:
         """The column as days since 1970. `form` is tried first, and settles 01/02/2024."""
         if pa.types.is_duration(self.table[at].type):
             found = self.table[at].to_numpy() / np.timedelta64(1, "D")
@@ -154,13 +172,18 @@ class Sheet:
             readings |= {other: dates.days(texts, other) for other in dates.FORMATS}
         best = max(readings, key=lambda each: len(readings[each]))
         if len(readings[best]) < len(texts):
-            cell = self._cell(at, int(np.argmax(positions == len(readings[best]))))
+            row = int(np.argmax(positions == len(readings[best])))
             raise UserError(
-                f"{cell} is not a date of a known form. Correct it, or add the form, as in "
-                f"dataset.date_format=%d/%m/%Y, or dataset.categorical=[{self.names[at]}]."
+                f"{self._cell(at, row)} is not a date of a known form. Correct it, or add the "
+                "form, as in dataset.date_format=%d/%m/%Y, or "
+                f"dataset.categorical=[{self.names[at]}]. {self._if_gap(at, row)}"
             )
+
+        def meaning(days: list[float]) -> list[float]:
+            return np.argsort(days).tolist() if only_order else days
+
         for other, days in readings.items():
-            if len(days) == len(texts) and days != readings[best]:
+            if len(days) == len(texts) and meaning(days) != meaning(readings[best]):
                 raise UserError(
                     f"{self.source}: the dates in '{self.names[at]}' can be read in two ways. "
                     f'Add "dataset.date_format={best}" or "dataset.date_format={other}".'
@@ -231,7 +254,14 @@ class Sheet:
 
     def _cell(self, at: int, row: int) -> str:
         place = f"row {self.row_numbers[row]}, column '{self.names[at]}'"
-        return f"{self.source}, {place}: '{str(self.table[at][row].as_py()).strip()[:60]}'"
+        return f"{self.source}, {place}: '{self._spelling(at, row)}'"
+
+    def _if_gap(self, at: int, row: int) -> str:
+        spellings = ",".join(map(repr, (*self.missing_values, self._spelling(at, row))))
+        return f"If it marks a gap, add {shell_word(f'dataset.missing_values=[{spellings}]')}."
+
+    def _spelling(self, at: int, row: int) -> str:
+        return str(self.table[at][row].as_py()).strip()[:60]
 
 
 def _empty_rows(table: pa.Table) -> NDArray[np.bool_]:

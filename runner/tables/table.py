@@ -26,6 +26,11 @@ class Column:
     maybe_codes: bool = False  # of a target: the numbers might stand for classes
     positive: float | None = None  # of a target: the value that the user calls positive
 
+    @property
+    def count(self) -> int:
+        """Of its different values."""
+        return len(np.unique(self.values[~np.isnan(self.values)]))
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -47,6 +52,9 @@ class Table:
     plot_span: tuple[float, float] | None = None  # of a single feature
     plot_inputs: bool = True  # false: always plot predicted against actual
     array: np.ndarray | None = None  # inputs (N, ...) that keep their shape and type
+    group: Column | None = None  # rows with the same value stay in one split
+    time: Column | None = None  # the rows with the greatest values are held out
+    ids: list[Column] = field(default_factory=list)  # the columns that look like repeating ids
 
 
 def as_label(number: float) -> Label:

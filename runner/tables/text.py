@@ -38,7 +38,7 @@ def read(path: Path, wanted: Wanted, dialect: Dialect) -> Sheet:
     encoding = dialect.encoding or _encoding(start, path, wanted)
     sample = start.decode(encoding, errors="ignore").removeprefix("\ufeff")
     separator = _named_separator(dialect) or find_separator(sample, wanted.names)
-    layout = find_layout(first_records(sample, separator), dialect.header, wanted.names)
+    layout = find_layout(first_records(sample, separator), dialect, wanted.names)
     if layout is None:
         raise UserError(f"{path.name} holds no table. Check that it is the right file.")
     limits.check_table(sample.count("\n") * _size(path) // len(start), layout.width)
@@ -58,7 +58,7 @@ def read(path: Path, wanted: Wanted, dialect: Dialect) -> Sheet:
         path.name,
         is_row=file.written_rows if wanted.keeps_empty_rows else None,
         decimal=layout.decimal,
-        encoding=None if encoding in _UTF8 else encoding,
+        encoding=None if encoding.lower() in _UTF8 else encoding,
     )
 
 
@@ -84,7 +84,7 @@ class _File:
 
     def _parse_directly(self, text_columns: list[int]) -> pa.Table | None:
         """None if the rows are uneven, or a quote is left open."""
-        if self.encoding in _UTF8 and self.separator != " ":
+        if self.encoding.lower() in _UTF8 and self.separator != " ":
             source, skip = self.path, self.layout.skip_lines
         else:
             source, skip = _buffered(self._body()), 0

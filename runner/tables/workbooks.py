@@ -22,7 +22,7 @@ def read(path: Path, wanted: Wanted, dialect: Dialect) -> Sheet:
     rows, merged = _load(path, wanted.names, dialect)
     top = ([_text(cell).strip() for cell in row] for row in rows[:SAMPLE_ROWS])
     records = [Record(i, i + 1, row) for i, row in enumerate(top) if any(row)]
-    layout = find_layout(records, dialect.header, wanted.names)
+    layout = find_layout(records, dialect, wanted.names)
     if layout is None:
         raise UserError(f"{path.name} holds no table. Check that it is the right file.")
     _fill_merged(rows, [each for each in merged if each[0][0] >= layout.skip_lines])

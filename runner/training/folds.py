@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from runner.data.splits import Rows
 from runner.tables.table import Array
 from runner.training.problem import Problem, shuffled
 
@@ -29,12 +30,13 @@ class Fit(NamedTuple):
 
 
 class Folds:
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, given: tuple[Rows, Rows] | None = None) -> None:
+        """`given` are the rows that each fold holds out and keeps, where chance may not decide."""
         self.network, self.loss, self.repeatable = problem.network, problem.loss, problem.repeatable
         x, y = problem.train.x, problem.train.y
         self.decayed = x.new_tensor([1] * (x.shape[1] - 1) + [0])  # all but the bias
         self.x = x - x.mean(0) * self.decayed  # centring changes only the bias, which is free
-        self.held, self.kept = _divided(problem)  # (F, rows)
+        self.held, self.kept = _divided(problem, given)  # (F, rows)
         self.held_y, self.kept_y = (y[..., rows].movedim(-2, 0) for rows in (self.held, self.kept))
         self.least = self.loss.least(y) / len(self.x)  # a perfect fit's, which need not be 0
         self.theta = self.x.new_zeros(len(self.held), self.network.size)
@@ -80,7 +82,7 @@ class Folds:
         positions = _for_each_output(self.kept, z)
         kept = z.gather(-1, positions)
         value = float(self.loss.total(kept, self.kept_y).sum()) / rows - self.least * len(z)
-        slope = z.zero_().scatter_(-1, positions, self.loss.slope(kept, self.kept_y))
+        slope = z.zero_().scatter_add_(-1, positions, self.loss.slope(kept, self.kept_y))
         gradient = (slope @ self.x).flatten(1) * (self.loss.gain / rows)
         weights = theta * self.decayed.repeat(self.network.outputs)
         return value + penalty / 2 * _dot(weights, weights), gradient + penalty * weights
@@ -115,9 +117,12 @@ class Folds:
         return (by_output @ self.axes / curvature @ self.axes.T).view_as(gradient)
 
 
-def _divided(problem: Problem) -> tuple[Tensor, Tensor]:
+def _divided(problem: Problem, given: tuple[Rows, Rows] | None) -> tuple[Tensor, Tensor]:
     """The rows that each fold holds out, and those that it keeps. Classes are dealt out evenly."""
     train = problem.train
+    if given:
+        held, kept = (torch.from_numpy(rows).to(train.x.device) for rows in given)
+        return held, kept
     order = shuffled(train.rows, 0, -1)
     if problem.classes:
         classes = torch.from_numpy(train.truth).long()

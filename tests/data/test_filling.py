@@ -100,6 +100,32 @@ def test_columns_that_give_the_answer_away_are_named():
 
 
 @pytest.mark.parametrize(
+    ("law", "named"),
+    [
+        ("web + shop", "web, shop"),
+        ("shop - web - 5", "web, shop"),
+        ("((web + shop + post) / 3).round(1)", "web, shop, post"),
+        ("(web * shop).round(2)", "web, shop"),
+        ("web / post**2", "web, post"),
+        ("shop + np.nan_to_num(tip)", "shop, tip"),
+        ("web + shop + rng.normal(0, 9, 90)", None),
+        ("3 * web - 2 * shop", None),
+        ("x1 + x2", None),
+    ],
+)
+def test_columns_that_together_give_the_answer_away_are_named(law, named):
+    rng = np.random.default_rng(0)
+    names = "web", "shop", "post", "tip", "x1", "x2"
+    columns = dict(zip(names, rng.uniform(9, 200, (6, 90)), strict=True))
+    columns["tip"][rng.random(90) < 0.7] = np.nan
+    y = eval(law, {"np": np, "rng": rng, **columns})
+    decoy = y + rng.normal(0, y.std() / 3, 90)
+    notes = data_of(*write_table("t.csv", **columns, decoy=decoy, y=y)).notes
+    found = [note.partition(" give")[0] for note in notes if "away" in note]
+    assert found == ([f"Together, {named}"] if named else [])
+
+
+@pytest.mark.parametrize(
     ("values", "positive"), [(["bad", "good"], "bad"), ([1, 2], 1), (["false", "true"], "false")]
 )
 def test_the_user_names_the_positive_class(refused, values, positive):

@@ -12,7 +12,7 @@ import torch
 from support import ROOT
 
 import runner
-from runner.store import trust
+from runner.store import migrations, trust
 from runner.store.plan import Plan
 
 pytestmark = pytest.mark.usefixtures("blank_pictures")
@@ -120,6 +120,13 @@ def test_an_old_cosine_falls_once_an_epoch():
     plan["runs"][0]["tree"]["scheduler"]["name"] = "cosine"
     path.write_text(json.dumps(plan))
     assert Plan.read(path.parent).runs[0].config.scheduler.interval == "epoch"
+
+
+def test_an_old_run_is_split_at_random_and_its_function_keeps_its_arguments():
+    tree = json.loads(Path("format2/custom/plan.json").read_text())["runs"][0]["tree"]
+    tree["dataset"] = {"_target_": "mine.rows", "rules": 2, "time": 5}
+    dataset = migrations.config(tree, 2)["dataset"]
+    assert (dataset["group"], dataset["time"], dataset["arguments"]) == (False, False, {"time": 5})
 
 
 def test_what_was_trusted_stays_so(change_user):

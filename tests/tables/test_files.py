@@ -14,6 +14,7 @@ ROWS = [["area", "town", "price"]] + [
     [f"{40 + 7.25 * i}", ["北京", "上海", "广州"][i % 3], f"{1000.5 + 310.25 * i**1.5:.2f}"]
     for i in range(24)
 ]
+TABLE = "task=table", "dataset.path=t.csv", "dataset.target=price"
 
 
 def text(rows=ROWS, separator=",", end="\n"):
@@ -60,6 +61,8 @@ VARIANTS = {
     "title with commas": "Houses, flats, and more\n" + text(),
     "separator hint": "sep=;\n" + text(separator=";"),
     "upper case": text([[name.upper() for name in ROWS[0]], *ROWS[1:]]),
+    "units": text([ROWS[0], ["m²", "", "EUR"], *ROWS[1:]]),
+    "two rows of labels": text([ROWS[0], ["A", "B", "C"], ["m²", "", ""], *ROWS[1:]]),
     "trailing separator": text(end=",\n"),
     "row names": text([ROWS[0], *([str(i), *row] for i, row in enumerate(ROWS[1:]))]),
     **{encoding: text().encode(encoding) for encoding in ("utf-8-sig", "utf-16", "gbk")},
@@ -71,6 +74,28 @@ def test_text_variants(clean, name):
     content = VARIANTS[name]
     Path("t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
     assert read("t.csv") == clean
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_byte_order_mark_leaves_no_doubt(encoding):
+    Path("t.csv").write_bytes(text().encode(encoding))
+    assert "encoding" not in str(data_of(*TABLE).notes)
+
+
+def test_labels_are_named_but_a_mistake_is_no_label(refused):
+    Path("t.csv").write_bytes(VARIANTS["units"].encode())
+    assert "'m², EUR'" in str(data_of(*TABLE).notes)
+    assert "row 2" in refused(*TABLE, "dataset.label_rows=0")
+    for row in (["l0", "Paris", ""], ["***", "北京", "***"]):
+        Path("t.csv").write_bytes(text([ROWS[0], row, *ROWS[1:]]).encode())
+        assert "row 2" in refused(*TABLE)
+
+
+def test_the_error_for_an_unknown_gap_gives_the_key(refused):
+    Path("t.csv").write_bytes(text([*ROWS[:5], ["***", "北京", "7"], *ROWS[5:]]).encode())
+    hint = refused(*TABLE).split('"')[1]
+    assert hint == "dataset.missing_values=['***']"
+    assert "Filled 1 missing number" in str(data_of(*TABLE, hint, "dataset.val=0").notes)
 
 
 def test_parquet_and_xlsx(clean):
