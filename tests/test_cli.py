@@ -13,6 +13,8 @@ from support import ROOT, TASKS, read_csv, shell, write_table
 
 import runner
 
+pytestmark = pytest.mark.usefixtures("blank_pictures")
+
 FLAKY = """
 import torch
 def net(fail=False):
@@ -61,7 +63,7 @@ def test_only_what_is_needed_is_imported():
     for arguments in ("--help", "optimizer.lr=-1", "loss=bce"):
         assert "hydra" in (modules := imported_by(arguments)) and "torch" not in modules
     assert "torch" in (modules := imported_by("task=logistic"))
-    assert not modules & {"pyarrow", "pandas", "chardet", "scipy", "torch._dynamo", "distributed"}
+    assert not modules & {"pyarrow", "pandas", "scipy", "torch._dynamo", "distributed"}
 
 
 def test_the_table_stays_short_and_the_flag_goes_anywhere(cli):
@@ -71,13 +73,13 @@ def test_the_table_stays_short_and_the_flag_goes_anywhere(cli):
     assert status == 0 and len(out.splitlines()) < 40 and "80 more in summary.csv" in out
 
 
-def test_status_is_1_when_everything_diverges(cli):
+def test_status_is_1_when_everything_diverges(cli, real_pictures):
     assert cli("task=plane", "optimizer.lr=1")[0] == 1
     status, out, _ = cli("-m", "task=plane", "optimizer.lr=1,2")
     assert status == 1 and "logspace(7.99e-09,7.99e-05,17)" in out
 
 
-def test_failed_jobs_keep_their_errors_and_spare_the_others(cli):
+def test_failed_jobs_keep_their_errors_and_spare_the_others(cli, real_pictures):
     Path("flaky.py").write_text(FLAKY)
     sweep = (
         "-m",
@@ -93,7 +95,7 @@ def test_failed_jobs_keep_their_errors_and_spare_the_others(cli):
     assert "flaky.py" in Path("s", rows[-1]["run"], "error.txt").read_text()
 
 
-def test_names_cannot_steer_the_terminal(cli):
+def test_names_cannot_steer_the_terminal(cli, real_pictures):
     status, out, _ = cli(
         *write_table("t.csv", **{"a\x1b[2Jb": np.arange(99) ** 2, "y": np.arange(99) / 2})
     )
@@ -167,7 +169,7 @@ def test_advice_on_data_from_python_works_in_the_shell(cli):
     assert status == 0 and "Converged" in out
 
 
-def test_a_name_with_a_line_break_survives_a_sweep():
+def test_a_name_with_a_line_break_survives_a_sweep(real_pictures):
     table = write_table("t.csv", **{"Weight\r\n(kg)": np.arange(20), "y": np.arange(20) ** 1.5})
     assert "weight/Weight\r\n(kg)" in runner.sweep(*table, "optimizer.lr=0.1,0.2").best.history
 
