@@ -1,6 +1,7 @@
-"""Sizes past which a job is refused before anything is allocated."""
+"""Sizes past which a job is refused before anything is allocated, and the cores that it may use."""
 
 from dataclasses import dataclass
+from functools import cache
 
 from runner.errors import UserError
 
@@ -30,3 +31,13 @@ ACTIVATIONS = Limit(1_000_000_000, "activations (a batch's rows times units)")
 def check_table(rows: int, columns: int) -> None:
     ROWS.check(rows, "Use a sample of the rows.")
     CELLS.check(rows * columns, "Use a sample of the rows or fewer columns.")
+
+
+@cache
+def cores() -> int:
+    """That this process may use, given its affinity and its container's quota."""
+    from multiprocessing import current_process  # these take a moment to import
+
+    from loky import cpu_count
+
+    return 1 if current_process().daemon else int(cpu_count())

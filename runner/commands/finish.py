@@ -5,7 +5,6 @@ from pathlib import Path
 
 from runner.display import report, terminal
 from runner.display.text import plain
-from runner.parallel.gathering import forked_cores
 from runner.store import checkpoints, run_files
 from runner.store.plan import Plan
 
@@ -18,7 +17,7 @@ class Finished:
 
 
 def finish(folder: Path, plan: Plan) -> Finished:
-    drawn = report.draw(folder, plan, cores=forked_cores())
+    drawn = report.draw(folder, plan)
     verdict = drawn.verdict
     if plan.sweep:
         lines = terminal.sweep_summary(folder, plan, verdict)

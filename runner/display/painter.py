@@ -14,6 +14,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from runner.limits import cores
+
 if TYPE_CHECKING:
     from runner.display.charts.marks import Chart
 
@@ -26,8 +28,7 @@ _waiting: list["subprocess.Popen[bytes]"] = []  # the second process, until it g
 @contextmanager
 def head_start() -> Iterator[None]:
     """Have the second process ready, where that saves time."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    if cores < 2 or "torch" in sys.modules:
+    if "torch" in sys.modules or cores() < 2:
         yield
         return
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"}

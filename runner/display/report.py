@@ -5,7 +5,6 @@ from pathlib import Path
 
 from runner.display import painter
 from runner.display.charts.marks import Chart
-from runner.display.cores import ONE_CORE, Cores
 from runner.display.stored import Detail, Stored
 from runner.display.sweep_charts import SweepCharts
 from runner.display.terminal import LESSON_PICTURE
@@ -16,7 +15,7 @@ from runner.store.plan import ITSELF, Plan, PlannedRun
 PAGE = "report.html"
 
 
-def draw(folder: Path, plan: Plan, page: bool = False, cores: Cores = ONE_CORE) -> Stored:
+def draw(folder: Path, plan: Plan, page: bool = False) -> Stored:
     """Write the pictures, and the page if it is a sweep or `page` is set.
 
     A run's fit.png and a sweep's page are written last, as the sign that all are there.
@@ -33,7 +32,7 @@ def draw(folder: Path, plan: Plan, page: bool = False, cores: Cores = ONE_CORE) 
     if plan.sweep or page:
         from runner.display.web.page import render  # Jinja takes a moment to import
 
-        html = render([sweep], cores=cores)
+        html = render([sweep])
     for path, picture in zip(wanted, collect(), strict=True):
         _write(stored, path, picture)
     if html:

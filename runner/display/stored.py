@@ -36,10 +36,6 @@ _NUMBERS_A_ROW = 16  # about what a row of history adds, over all of a run's cha
 _FEWEST_ROWS, _MOST_ROWS = 40, 400  # from a curve that still looks smooth, to a point a pixel
 _SHARE_FOR_A_FIT = 1 / 3
 _FEWEST_FOR_A_FIT = 250  # a boundary on a coarser grid shows its corners
-_NUMBERS_A_ROW = 16  # about what a row of history adds, over all of a run's charts
-_FEWEST_ROWS, _MOST_ROWS = 40, 400  # from a curve that still looks smooth, to a point a pixel
-_SHARE_FOR_A_FIT = 1 / 3
-_FEWEST_FOR_A_FIT = 250  # a boundary on a coarser grid shows its corners
 _IN_FULL = Detail(history_rows=2001, fit_numbers=100_000)
 _MOST_COMPLAINTS = 3
 _MOST_IN_FULL = 8  # winners, where a sweep has several; `report RUN` draws any other run in full

@@ -2,13 +2,10 @@
 
 import heapq
 import math
-import multiprocessing
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 
-from loky import cpu_count
-
+from runner.limits import cores
 from runner.parallel import forking
 from runner.store.plan import PlannedRun
 from runner.training import cost
@@ -70,12 +67,6 @@ class PlannedStack:
         """Dealt out like cards, so that the rates that diverge do not all leave the same stack."""
         count = min(count, len(self))
         return [replace(self, runs=self.runs[i::count]) for i in range(count)]
-
-
-@cache
-def cores() -> int:
-    """That this process may use, given its affinity and its container's quota."""
-    return 1 if multiprocessing.current_process().daemon else int(cpu_count())
 
 
 def divided(groups: Sequence[tuple[PlannedStack, int]]) -> list[PlannedStack]:

@@ -11,11 +11,11 @@ from support import train_all, weights, write_table
 
 import runner
 from runner.display import report
-from runner.display.cores import Cores
 from runner.display.web import run_panels
-from runner.parallel.gathering import forked_cores
 from runner.store import folders
 from runner.store.plan import Plan
+
+pytestmark = pytest.mark.usefixtures("blank_pictures")
 
 CHROMIUM = next(
     filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
@@ -99,7 +99,7 @@ def test_a_run_is_chosen_by_table_slider_or_chart_and_scrubbed(visit, cli):
     page.wait_for_function("() => document.documentElement.scrollWidth <= 360")
 
 
-def test_users_text_stays_text_and_the_page_says_that_it_has_their_rows(visit):
+def test_users_text_stays_text_and_the_page_says_that_it_has_their_rows(visit, real_pictures):
     x = np.linspace(0, 1, 30)
     table = write_table("t.csv", **{NASTY: x, "y": np.where(np.sin(9 * x) > 0, NASTY, "no")})
     sweep = runner.sweep(*table, "optimizer.lr=logspace(1e-4,10,6)", "train.epochs=30")
@@ -164,16 +164,14 @@ def test_a_pattern_may_match_earlier_pages_and_a_folder_may_be_read_only(cli, mo
     assert page_of(cli, folder).startswith("outputs/reports")
 
 
-def test_runs_that_other_processes_packed_show_their_own_counts_model(visit, monkeypatch):
-    monkeypatch.setattr(run_panels, "_RUNS_A_CORE", 1)
+def test_runs_beside_the_winner_show_their_own_counts_model(visit):
     x = np.linspace(0, 2, 40)
     table = write_table("t.csv", x=x, y=np.exp(2 * x).round())
     settings = "loss=poisson", "train.epochs=10", "train.log_every=1", "optimizer.weight_decay=0"
     runs = train_all(*table, *settings, "optimizer.lr=0.001,0.002,0.004")
     folder = runs[0].folder.parent
-    report.draw(folder, Plan.read(folder), cores=Cores(2, forked_cores().gather))
+    report.draw(folder, Plan.read(folder))
     page = visit(folder / "report.html")
-    assert page.locator("script.objects").count() == 3
     for place, run in enumerate(runs[:2]):
         page.get_by_label("learning rate").fill(str(place))
         page.get_by_label("epoch", exact=True).fill("3")

@@ -279,10 +279,10 @@ def test_a_picture_that_fails_spoils_nothing_else(cli, monkeypatch, broken):
 
 def test_the_second_process_draws_what_this_one_would_and_may_die():
     script = """
-import os, sys
+import sys
 from runner.display import painter
 from runner.display.charts.marks import Chart
-os.sched_getaffinity = lambda pid: {0, 1}
+painter.cores = lambda: 2
 orders = [([Chart("A title")], False)]
 with painter.head_start():
     sys.stdout.buffer.write(painter.order(orders)()[0])

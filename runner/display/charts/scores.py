@@ -18,7 +18,6 @@ _MOST_CURVES = 120
 _MANY = 60  # from this many, curves are drawn thinner and dots smaller
 _OUTLYING = 100  # a loss this many times that of most settings is cut off, and marked
 _BLOWN_UP = 10  # times the highest starting loss
-_BLOWN_UP = 10  # times the highest starting loss
 _RIVALS_SHARE = 0.3  # of the axis, at least, lies between the best and the worst series' bests
 _TIED = 1.02  # unless they are as close as this, when there is no difference to show
 

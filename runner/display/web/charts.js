@@ -5,29 +5,26 @@ const INK = "#1f2937";
 
 // Undoes packing.py. Gives a function from an object's address to the object.
 async function unpack() {
-  const bytesOf = script => {
-    const text = atob(script.textContent);
+  const bytesOf = id => {
+    const text = atob(document.getElementById(id).textContent);
     const bytes = new Uint8Array(text.length);
     for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
     return bytes;
   };
-  const linesOf = async script => {
-    const stream = new Blob([bytesOf(script)]).stream().pipeThrough(new DecompressionStream("deflate"));
-    return (await new Response(stream).text()).split("\n");
-  };
-  const arrays = [...document.querySelectorAll("script.arrays")].map(script => bytesOf(script).buffer);
-  const lines = await Promise.all([...document.querySelectorAll("script.objects")].map(linesOf));
+  const arrays = bytesOf("arrays").buffer;
+  const stream = new Blob([bytesOf("objects")]).stream().pipeThrough(new DecompressionStream("deflate"));
+  const lines = (await new Response(stream).text()).split("\n");
 
   function revive(_, value) {
     if (!Array.isArray(value?.array)) return value;
-    const [parcel, start, width, rows, columns] = value.array;
-    const bytes = arrays[parcel].slice(start, start + width * rows * (columns ?? 1));
+    const [start, width, rows, columns] = value.array;
+    const bytes = arrays.slice(start, start + width * rows * (columns ?? 1));
     const stored = width === 4 ? new Float32Array(bytes) : new Float64Array(bytes);
     const numbers = Array.from(stored, number => (Number.isFinite(number) ? number : null));
     if (columns === undefined) return numbers;
     return Array.from({ length: rows }, (_, row) => numbers.slice(row * columns, (row + 1) * columns));
   }
-  return ([parcel, line]) => JSON.parse(lines[parcel][line], revive);
+  return line => JSON.parse(lines[line], revive);
 }
 
 function element(tag, className = "", ...children) {

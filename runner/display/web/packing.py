@@ -1,10 +1,10 @@
 """Packs charts into the page, small and quickly. `unpack` in charts.js undoes it."""
 
-import base64
 import json
 import math
 import zlib
-from typing import Any, NamedTuple
+from base64 import b64encode
+from typing import Any
 
 import numpy as np
 
@@ -13,39 +13,27 @@ from runner.display.charts.marks import Axis
 _TOO_FINE = 1e-4  # values that vary by less than this share of their size would blur in float32
 
 
-Address = tuple[int, int]  # a parcel's number, and a place in it
-
-
-class Parcel(NamedTuple):
-    """In base 64. A page has several, so that they can be filled side by side."""
-
-    objects: str
-    arrays: str
-
-
 class Packer:
-    """Fills one parcel. Objects become lines of JSON, and their arrays bytes, each only once."""
+    """Objects become lines of JSON, and their arrays bytes, each only once."""
 
-    def __init__(self, parcel: int = 0, earlier: "Packer | None" = None) -> None:
-        """Arrays that the `earlier` one has are not packed again."""
+    def __init__(self) -> None:
         self.size = 0  # of the arrays so far, in bytes
-        self._parcel = parcel
-        self._addresses: dict[bytes, Address] = dict(earlier._addresses) if earlier else {}
-        self._arrays: list[bytes] = []
+        self._starts: dict[bytes, int] = {}  # of each array, in order
         self._lines: list[str] = []
         self._encoder = json.JSONEncoder(
             default=self._plain, separators=(",", ":"), allow_nan=False
         )
 
-    def add(self, content: object) -> Address:
+    def add(self, content: object) -> int:
         """Returns the address at which the page can ask for it."""
         with np.errstate(all="ignore"):  # what float32 cannot hold is off every axis anyway
             self._lines.append(self._encoder.encode(content))
-        return self._parcel, len(self._lines) - 1
+        return len(self._lines) - 1
 
-    def sealed(self) -> Parcel:
-        objects, arrays = zlib.compress("\n".join(self._lines).encode(), 1), b"".join(self._arrays)
-        return Parcel(base64.b64encode(objects).decode(), base64.b64encode(arrays).decode())
+    def sealed(self) -> dict[str, str]:
+        """In base 64."""
+        objects, arrays = zlib.compress("\n".join(self._lines).encode(), 1), b"".join(self._starts)
+        return {"objects": b64encode(objects).decode(), "arrays": b64encode(arrays).decode()}
 
     def _plain(self, value: Any) -> Any:
         if isinstance(value, np.ndarray):
@@ -61,8 +49,7 @@ class Packer:
             if 0 < abs(last - first) < _TOO_FINE * abs(first):
                 width = 8
         content = values.astype(f"<f{width}").tobytes()
-        if content not in self._addresses:
-            self._addresses[content] = self._parcel, self.size
-            self._arrays.append(content)
+        if content not in self._starts:
+            self._starts[content] = self.size
             self.size += len(content)
-        return {"array": [*self._addresses[content], width, *values.shape]}
+        return {"array": [self._starts[content], width, *values.shape]}

@@ -17,12 +17,11 @@ from runner.display.charts import axes, colours
 from runner.display.charts.curves import SPLIT_NAMES
 from runner.display.charts.marks import Chart
 from runner.display.charts.scores import key_title
-from runner.display.cores import ONE_CORE, Cores
 from runner.display.recipe import recipe
 from runner.display.stored import Stored
 from runner.display.sweep_charts import SweepCharts
 from runner.display.web import run_panels, side_by_side, tables
-from runner.display.web.packing import Address, Packer
+from runner.display.web.packing import Packer
 from runner.errors import UserError, command, listing
 
 _HERE = Path(__file__).parent
@@ -38,12 +37,10 @@ class Group:
     table: tables.Table
     first_runs: list[int]  # the page's number of each row's best run
     has_winner: bool
-    packed: Address  # its charts and its keys, for page.js
+    packed: int  # where page.js finds its charts and its keys
 
 
-def render(
-    folders: Sequence[SweepCharts], unfinished: Sequence[Path] = (), cores: Cores = ONE_CORE
-) -> bytes:
+def render(folders: Sequence[SweepCharts], unfinished: Sequence[Path] = ()) -> bytes:
     """One folder, or several side by side. The `unfinished` ones have no result to show."""
     packer = Packer()
     titles = side_by_side.titles([*(sweep.stored.folder for sweep in folders), *unfinished])
@@ -53,7 +50,7 @@ def render(
     overview = None
     if len(titles) > 1:
         overview = side_by_side.overview([sweep.stored for sweep in folders], titles, packer)
-    runs, parcels = run_panels.pack(folders, packer, cores)
+    runs = run_panels.pack(folders, packer)
 
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     html = environment.from_string(_asset("page.html")).render(
@@ -61,7 +58,7 @@ def render(
         overview=overview,
         sections=sections,
         settings={"runs": runs, "chosen": colours.MODEL},
-        parcels=parcels,
+        packed=packer.sealed(),
         style=_asset("page.css"),
         scripts=[_asset("charts.js"), _asset("run.js"), _asset("page.js")],
     )

@@ -9,51 +9,29 @@ from runner.analysis.ranking import Entry
 from runner.analysis.result import Result
 from runner.analysis.values import describe
 from runner.display import terminal
-from runner.display.cores import Cores
 from runner.display.stored import RunCharts, Stored
 from runner.display.sweep_charts import SweepCharts
 from runner.display.text import short
 from runner.display.web import tables
-from runner.display.web.packing import Address, Packer, Parcel
+from runner.display.web.packing import Packer
 from runner.errors import command
 
 _MOST_ARRAY_BYTES = 2_700_000  # past this, runs go without charts, and the page stays under 10 MB
 _MOST_CHARTED_RUNS = 1200
-_RUNS_A_CORE = 150  # at least; fewer are packed in about the time that a process takes to start
-_MOST_CORES = 6  # as each parcel has its own copy of the arrays that its runs share
 _TABLE_ROWS, _TABLE_ROWS_IN_FULL = 12, 60
 
 
-def pack(
-    folders: Sequence[SweepCharts], packer: Packer, cores: Cores
-) -> tuple[list[Address], list[Parcel]]:
-    """Each run's address, and all the page's parcels, beginning with that of `packer`."""
+def pack(folders: Sequence[SweepCharts], packer: Packer) -> list[int]:
+    """Returns the address of each run's panel."""
     runs = [(sweep.stored, run) for sweep in folders for run in sweep.stored.verdict.runs]
-    addresses = {
-        number: packer.add(_panel(stored, run, has_room=packer.size < _MOST_ARRAY_BYTES))
-        for number, (stored, run) in enumerate(runs)
-        if run.name in stored.in_full
-    }
+    winners = [number for number, (stored, run) in enumerate(runs) if run.name in stored.in_full]
     # In a scattered order, so that a page which runs out of room has charts for runs of every kind.
     scattered = np.random.default_rng(0).permutation(len(runs)).tolist()
-    rest = [number for number in scattered if number not in addresses]
-    pieces = max(1, min(cores.available, _MOST_CORES, len(rest) // _RUNS_A_CORE))
-    most_bytes = (_MOST_ARRAY_BYTES - packer.size) / pieces
-    most_runs = (_MOST_CHARTED_RUNS - len(addresses)) / pieces
-
-    def fill(piece: int) -> tuple[dict[int, Address], Parcel]:
-        own, found = Packer(1 + piece, earlier=packer), dict[int, Address]()
-        for number in rest[piece::pieces]:
-            has_room = len(found) < most_runs and own.size < most_bytes
-            stored, run = runs[number]
-            found[number] = own.add(_panel(stored, run, has_room))
-        return found, own.sealed()
-
-    parcels = [packer.sealed()]
-    for found, parcel in cores.gather(fill, pieces) if pieces > 1 else [fill(0)]:
-        addresses |= found
-        parcels.append(parcel)
-    return [addresses[number] for number in range(len(runs))], parcels
+    addresses: dict[int, int] = {}
+    for number in dict.fromkeys([*winners, *scattered]):
+        has_room = len(addresses) < _MOST_CHARTED_RUNS and packer.size < _MOST_ARRAY_BYTES
+        addresses[number] = packer.add(_panel(*runs[number], has_room))
+    return [addresses[number] for number in range(len(runs))]
 
 
 def diagnosis(stored: Stored, name: str, result: Result) -> list[str]:
