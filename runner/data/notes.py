@@ -71,8 +71,8 @@ def on_structure(table: Table, rows: dict[str, Rows], unused: int) -> Iterator[s
             "new ones. dataset.group=false turns that off."
         )
     if unused:
-        why = "outside their group's period" if table.group else "after this fold's"
-        yield f"Left out {counted(unused, 'row')} from {why}."
+        why = "of a group and a time in different splits" if table.group else "later than this fold"
+        yield f"Left out {counted(unused, 'row')} {why}."
     for ids in table.ids:
         if np.isin(ids.values[[*rows.values()][-1]], ids.values[rows["train"]]).any():
             yield (
@@ -104,4 +104,5 @@ def on_thin_splits(y: dict[str, Array], schema: Schema, dataset: DatasetConfig) 
             absent = [label for i, label in enumerate(schema.classes) if i not in present]
             if absent:
                 classes = listing(absent, _MOST_NAMED)
-                yield f"No {name} row is of class {classes}, which its scores omit."
+                effect = "the model cannot learn" if name == "train" else "its scores omit"
+                yield f"No {name} row is of class {classes}, which {effect}."

@@ -30,7 +30,7 @@ def from_file(path: Path, options: TableOptions) -> Table:
 def select(sheet: Sheet, options: FrameOptions) -> Table:
     sheet = replace(sheet, missing_values=options.missing_values or ())
     if options.totals:
-        sheet = sheet.without_last_row()
+        sheet = sheet.up_to(-1)
     if len(sheet.table) < 2:
         raise UserError(f"{sheet.source} has fewer than two rows of data. Check the file.")
     if options.target is None and not sheet.headerless:

@@ -89,9 +89,11 @@ class Sheet:
             **facts,
         )
 
-    def without_last_row(self) -> "Sheet":
-        typed = {at: values[:-1] for at, values in self.typed.items()}
-        return replace(self, table=self.table[:-1], row_numbers=self.row_numbers[:-1], typed=typed)
+    def up_to(self, end: int) -> "Sheet":
+        typed = {at: values[:end] for at, values in self.typed.items()}
+        return replace(
+            self, table=self.table[:end], row_numbers=self.row_numbers[:end], typed=typed
+        )
 
     def find(self, name: str, asker: str) -> int:
         """The position of a column, whatever the letter case."""

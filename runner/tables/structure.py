@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +21,7 @@ _ID_NAME = re.compile(
 )
 _FEWEST_VALUES = 10  # with fewer ids or dates, a 15% split would rest on a single one
 _IN_ORDER = 0.9  # of the steps between dates; the rest are late entries, or start a new series
-_MOST_PAIRS = 1000  # of rows with the same id; more tell nothing new
+_SAMPLE = 1000  # rows, or pairs of rows; more tell nothing new
 
 
 def with_structure(table: Table, sheet: Sheet, options: FrameOptions) -> Table:
@@ -76,7 +77,7 @@ def _has_traits(ids: Column, inputs: list[Column]) -> bool:
     """Whether two inputs never vary within an id, as age and height do. One may be a synonym."""
     order = np.argsort(ids.values)
     pairs = np.flatnonzero(np.diff(ids.values[order]) == 0)
-    pairs = pairs[:: 1 + len(pairs) // _MOST_PAIRS]
+    pairs = pairs[:: 1 + len(pairs) // _SAMPLE]
     traits = 0
     for column in inputs:
         first, second = column.values[order[pairs]], column.values[order[pairs + 1]]
@@ -94,6 +95,10 @@ def _ordering_dates(
         numbered = numbers.is_typed(sheet.table[at]) and _names_times(name)
         if not (written or numbered) or pa.types.is_time(kind) or pa.types.is_duration(kind):
             continue
+        with suppress(UserError):  # millions of dates are slow to read, and the first may tell
+            start = _times(sheet.up_to(_SAMPLE), at, form)
+            if start.count >= _FEWEST_VALUES and _share_in_order(start.values) < _IN_ORDER:
+                continue
         try:
             column = _filled_down(_times(sheet, at, form))
         except UserError as error:

@@ -245,3 +245,13 @@ def test_an_mlp_learns_a_curve_unaided_and_its_recipe_can_be_overridden():
     keys = "train.batch_size=null", "optimizer.clip=null", "optimizer.weight_decay=0"
     config = planned(*overrides, *keys)[0].config
     assert (config.train.batch_size, config.optimizer.penalty) == (None, 0)
+
+
+def test_a_fold_may_repeat_rows_as_folds_of_groups_do():
+    x, z, _ = linear(30, 2)
+    problem = setup_of(*table(x, z), *ALL_ROWS, "optimizer.weight_decay=1").problem
+    held, kept = np.arange(20, 30), np.arange(26) % 20
+    weights = Folds(problem, (held[None], kept[None])).fit(0.5).weights
+    x, y = problem.train.x.numpy()[:, :-1], problem.train.y.numpy()
+    ridge = Ridge(0.5 * len(kept) / 2).fit(x[kept], y[kept])
+    assert weights.ravel()[:-1] == pytest.approx(ridge.coef_, abs=3e-3)
