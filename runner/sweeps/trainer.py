@@ -66,7 +66,7 @@ class Trainer:
                 if not fork:  # a new process reads the data itself
                     loader = Loader(self.setups.loader.origin, self.setups.loader.folder)
                     task = replace(task, trainer=replace(self, setups=Setups(loader)))
-                work = partial(task.train_as_worker, waiting)
+                work = partial(task.train_as_worker, waiting, fork)
                 left = processes.share(work, len(waiting), count, fork, on_progress)
                 # What a worker could not finish goes on here, where an error is seen as it is.
                 waiting = [waiting[number] for number in left]
@@ -100,6 +100,11 @@ class _Task:
             )
             scheduler.train(stacks)
 
-    def train_as_worker(self, stacks: Stacks, number: int, on_progress: OnProgress) -> None:
+    def train_as_worker(
+        self, stacks: Stacks, forked: bool, number: int, on_progress: OnProgress
+    ) -> None:
         with hydra_job.launched(self.trainer.folder, self.trainer.plan):
+            if not forked:  # if it lacks the parent's code or data, this leaves the stack to that
+                with hydra_job.as_job(stacks[number][0]):
+                    self.trainer.setups.for_runs(stacks[number])
             self.train([stacks[number]], on_progress)

@@ -1,5 +1,6 @@
 """A sweep on every core gives what one process gives, and leaves no process behind."""
 
+import importlib
 import os
 import signal
 import subprocess
@@ -221,3 +222,13 @@ print(processes.share(use_pools, 2, 2, True, print))
 def test_a_forked_worker_may_use_the_libraries_whose_pools_its_parent_started():
     command, threads = [sys.executable, "-c", POOLS], os.environ | {"OMP_NUM_THREADS": "2"}
     assert subprocess.check_output(command, env=threads, text=True, timeout=60) == "[]\n"
+
+
+def test_what_a_new_interpreter_cannot_set_up_trains_in_this_one(monkeypatch):
+    monkeypatch.setattr(sharing, "_SPAWN_SECONDS", 0)
+    monkeypatch.setattr(sharing, "can_fork", lambda stacks: False)
+    monkeypatch.syspath_prepend(Path.cwd())
+    mine = importlib.import_module("mine")
+    mine.Added = mine.Net  # as a notebook might
+    runs = train_all(*(word.replace("mine.Net", "mine.Added") for word in SWEEP))
+    assert {run.status for run in runs} == {"finished"}
