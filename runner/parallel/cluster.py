@@ -39,7 +39,7 @@ class Cluster:
     @property
     def capacity(self) -> int:
         """Twice the threads, so that no worker waits while its last result is being written."""
-        return 2 * max(1, self.client.scheduler_info()["total_threads"])
+        return 2 * max(1, sum(self.client.nthreads().values()))
 
     def submit(self, problem: Problem, work: Work) -> Future[Slice]:
         _send_source_of_modules_in(self.origin, problem, work)
