@@ -88,6 +88,7 @@ def test_overfitting():
     runs, (*fits, _, _, largest) = borne_out("overfitting")
     assert len(fits) == 3
     assert {run.diagnosis for run in having(runs, "model.hidden", [64, 64])} == {"overfitting"}
+    assert {run.diagnosis for run in having(runs, "model.hidden", [3])} == {"plateaued"}
     assert largest["validation"].y[-1] > 2 * largest["validation"].y.min()
     assert largest["training"].y[-1] < 0.05
 

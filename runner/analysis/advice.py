@@ -23,15 +23,15 @@ _MEMORISED = 4  # validation over training error, as when there are half as many
 _LEAST_SHORTFALL = 0.25  # of a constant guess's error besides; few validation rows vary that much
 
 _VALIDATION_SHARE = 0.2  # of the rows that are not test rows, as in five-fold cross-validation
-_ROWS_TO_SPARE = 50  # of which that share is ten; fewer would stop a run at random
+_LEAST_ROWS_TO_SPLIT = 50  # of which that share is ten; fewer would stop a run at random
 
 _LEAST_PATIENCE = 10  # epochs; a validation score often rises for a few before it falls again
 _PATIENCE_SHARE = 0.1  # of the epochs, where the rate is new and its pauses are unknown
 
 # For a squared loss, whose curvature says how quickly each rate closes the gap.
-_ROUND = 10  # the condition number below which the loss is about as steep in every direction
-_ROUND_RATE, _NARROW_RATE = 0.5, 0.75  # of the stable limit; half is exact for a round loss
-_SHRINKINGS = 10  # by the factor e, which leave an error of 5e-5
+_WELL_CONDITIONED = 10  # a condition number at which all directions are about as steep
+_WELL_CONDITIONED_RATE, _ILL_CONDITIONED_RATE = 0.5, 0.75  # of the stable limit
+_E_FOLDS = 10  # reductions by the factor e, which leave an error of 5e-5
 _FASTEST, _SLOWEST = 0.1, 1 - 1e-12  # bounds on an epoch's shrinking, to keep its logarithm finite
 _AS_GOOD = 1.5  # times the epochs of the better rate, within which the user's own rate stays
 _MOST_GROWTH = 100  # in epochs, from one piece of advice
@@ -40,11 +40,11 @@ _FEW_EPOCHS = 100  # a shorter run may grow as much as one of this length
 
 def advise(diagnosis: Name, e: Evidence) -> list[str]:
     if diagnosis == "overfitting":
-        return [f"train.patience={_outlasting_pauses(e)}"]
+        return [f"train.patience={_patience_needed(e)}"]
     learned = e.no_better_than_constant("val", "train") is None
     if diagnosis in COMPLETE:
         return _after_complete_training(e, learned)
-    if e.validated and not (e.optimum_is_better and _optimum_is_of_use(e)):
+    if e.validated and not (e.optimum_is_better and _optimum_beats_constant(e)):
         return _towards_best_validation(diagnosis, e, learned)
     return _towards_least_loss(diagnosis, e)
 
@@ -73,7 +73,7 @@ def _penalty(e: Evidence) -> list[str]:
     return []
 
 
-def _optimum_is_of_use(e: Evidence) -> bool:
+def _optimum_beats_constant(e: Evidence) -> bool:
     """Whether it is known, and beats a constant guess on the validation rows."""
     return e.optimum_score is not None and e.error("val", e.rank_by, e.optimum_score) < 1
 
@@ -82,7 +82,7 @@ def _towards_best_validation(diagnosis: Name, e: Evidence, learned: bool) -> lis
     """Training on may overfit here, so early stopping goes with any change."""
     config = e.config
     epochs = _more_epochs(diagnosis, e) if e.validation_gains else config.train.epochs
-    if learned and _rate_will_do(diagnosis, e):
+    if learned and _can_keep_rate(diagnosis, e):
         # The same steps and then more, with the best weights kept, cannot end worse.
         overrides = _epochs(e, epochs)
         if overrides and config.optimizer.lr == "auto" and config.scheduler.is_constant:
@@ -98,12 +98,12 @@ def _towards_best_validation(diagnosis: Name, e: Evidence, learned: bool) -> lis
     return [*overrides, *_early_stopping(e, epochs)]
 
 
-def _rate_will_do(diagnosis: Name, e: Evidence) -> bool:
+def _can_keep_rate(diagnosis: Name, e: Evidence) -> bool:
     """Whether the descent is healthy, or a better one would only reach a worse optimum sooner."""
-    if curves.crawls(e.objective):
+    if e.rate_is_far_too_low:
         return False
-    past_its_best = e.solution.theta is not None and not e.validation_gains
-    return diagnosis == "still_improving" or past_its_best
+    val_has_peaked = e.solution.theta is not None and not e.validation_gains
+    return diagnosis in ("still_improving", "plateaued") or val_has_peaked
 
 
 def _towards_least_loss(diagnosis: Name, e: Evidence) -> list[str]:
@@ -125,7 +125,7 @@ def _towards_least_loss(diagnosis: Name, e: Evidence) -> list[str]:
         overrides += config.scheduler.falling_over(epochs)
     if e.validated:
         return overrides
-    if overrides and not config.model.linear and e.rows["train"] >= _ROWS_TO_SPARE:
+    if overrides and not config.model.linear and e.rows["train"] >= _LEAST_ROWS_TO_SPLIT:
         return [*overrides, *_holding_out(e, epochs)]
     return [*overrides, "train.patience=null"] if e.stop == Stop.PATIENCE else overrides
 
@@ -158,7 +158,9 @@ def _from_curvature(e: Evidence, spectrum: Spectrum) -> tuple[float, int]:
     """A rate well inside the stable range, and enough epochs at it for the slowest direction."""
     limit = e.optimizer.stable_rate(e.loss.gain * spectrum.most)
     assert limit is not None
-    share = _ROUND_RATE if spectrum.condition < _ROUND else _NARROW_RATE
+    share = (
+        _WELL_CONDITIONED_RATE if spectrum.condition < _WELL_CONDITIONED else _ILL_CONDITIONED_RATE
+    )
     rate, own = float(f"{share * limit:.2g}"), e.config.optimizer.lr
     needed = _epochs_needed(e, spectrum, rate)
     if own != "auto" and 0 < own < limit:
@@ -177,7 +179,7 @@ def _epochs_needed(e: Evidence, spectrum: Spectrum, rate: float) -> float:
     extremes = spectrum.least, spectrum.most
     curvatures = [e.loss.gain * value + (e.optimizer.penalty or 0) for value in extremes]
     shrinking = max(e.optimizer.contraction(rate * curvature) or 0 for curvature in curvatures)
-    return _SHRINKINGS / -math.log(min(max(shrinking, _FASTEST), _SLOWEST))
+    return _E_FOLDS / -math.log(min(max(shrinking, _FASTEST), _SLOWEST))
 
 
 def _within_limits(e: Evidence, epochs: int) -> int:
@@ -200,11 +202,11 @@ def _epochs(e: Evidence, epochs: int) -> list[str]:
 def _early_stopping(e: Evidence, epochs: int) -> list[str]:
     if not e.validated or e.config.train.patience:
         return []
-    patience = max(_outlasting_pauses(e), _PATIENCE_SHARE * epochs)
+    patience = max(_patience_needed(e), _PATIENCE_SHARE * epochs)
     return [f"train.patience={_rounded_up(patience)}"]
 
 
-def _outlasting_pauses(e: Evidence) -> int:
+def _patience_needed(e: Evidence) -> int:
     """A patience that outlasts every pause on the way to the best validation score."""
     errors, epochs = e.curve("val")[1:], e.history["epoch"][1:]
     best_before = np.fmin.accumulate(np.append(np.inf, errors))[:-1]

@@ -10,53 +10,58 @@ import numpy as np
 
 from runner.tables.table import Array
 
+QUICK_FALL = 0.1  # of the height, in a tenth of the curve
+
 _LEVEL = 1e-3  # the change from one tenth of a level curve to the next, relative to its height
 _LEAST_CHANGE = 1e-5  # that shows in any score
-_RIPPLE = 10  # times that change, by which a level curve may still waver
-_SLOWED = 50  # a level curve has fallen this many times as far as it now does in a tenth
+_RIPPLE = 10  # times that change, by which a level curve may still vary
 
-_FROZEN = 1e-7  # relative: float32 can show no smaller change
 _ROUNDING = 1e-6  # relative: what float32's rounding can add to a sum over rows
-_MOVED = 1000  # times that rounding, which shows that the steps are not tiny
 _RISING_STEPS = 0.2  # the share of steps that go up, from which a curve bounces
 _GROWN = 2  # times its start; no noise takes a loss so high
-_FADING = 0.5  # ripples fade if each third of the curve peaks at under this share of the last
 
 _WORTHWHILE = 0.02  # of the height, gained in the second half; held-out scores are noisier
 _LEAST_WORTHWHILE = 1e-4  # the same for a curve that heads for 0, and so would gain for ever
 _LATE = 0.75  # a best row past this share of the curve may well be beaten later
-_CRAWL = 0.25  # of the whole fall, in the second half; a straight line has 0.5
+_SECOND_HALF = 0.25  # of the whole fall, from which it is nearly straight; a line has 0.5
 
 _RISEN = 0.2  # of the lowest height: a loss worth a second run
 _LUCK = 2  # over the root of the rows: the share by which a mean over so few can be off
 _LEAST_RISE = 0.02  # added to either, for heights near 0, where any ratio is large
 
 
+def recent_fall(curve: Array, parts: int = 10) -> float:
+    """How far the mean of its last part is below that of every other, relative to its height."""
+    if len(curve) < 2:
+        return 0.0
+    *earlier, last = (part.mean() for part in np.array_split(curve, min(parts, len(curve))))
+    lowest = min(earlier)
+    return float((lowest - last) / (abs(lowest) or 1))
+
+
 def is_level(curve: Array) -> bool:
-    """Whether it fell and then came to rest."""
+    """Whether its last two tenths hardly differ."""
     tenth = max(2, len(curve) // 10)
     if len(curve) < 3 * tenth:
         return False
     last, before = curve[-tenth:], curve[-2 * tenth : -tenth]
     small = max(_LEVEL * abs(last.mean()), _LEAST_CHANGE)
-    change = abs(before.mean() - last.mean())
-    # A tiny rate is flat too, but falls as fast at the end as it did all along.
-    has_slowed = _SLOWED * change < curve[0] - last.mean()
-    return bool(change <= small and last.std() <= _RIPPLE * small and has_slowed)
+    return bool(abs(before.mean() - last.mean()) <= small and last.std() <= _RIPPLE * small)
 
 
-def is_frozen(curve: Array) -> bool:
-    """Whether its last tenth does not move at all."""
-    recent = curve[-max(2, len(curve) // 10) :]
-    return bool(np.ptp(recent) <= _FROZEN * abs(recent[0]))
+def is_nearly_straight(curve: Array, rates: Array) -> bool:
+    """As at far too low a rate. Halfway is by the sum of the `rates`, which a schedule shifts."""
+    travelled = np.cumsum(rates[:-1])
+    halfway = curve[np.searchsorted(travelled, rates[:-1].sum() / 2, "right")]
+    return bool(halfway - curve[-1] >= _SECOND_HALF * (curve[0] - curve[-1]))
 
 
 def bounces(curve: Array, floor: float, may_cycle: bool) -> bool:
-    """Whether it goes up and down to no purpose. `may_cycle`: steps never shrink, as under L1."""
+    """Whether it goes up and down without falling. `may_cycle`: steps never shrink, as under L1."""
     tail = curve[-max(6, len(curve) // 5) :]
     if len(tail) < 4 or curve[-1] - floor > _GROWN * abs(curve[0] - floor):
         return bool(curve[-1] > curve[0])
-    if _ripples_fade(curve - floor):
+    if _falls_despite_ripples(curve - floor, may_cycle):
         return False
     steps, half = np.diff(tail), len(tail) // 2
     rounding = _ROUNDING * abs(curve[-1])
@@ -65,16 +70,15 @@ def bounces(curve: Array, floor: float, may_cycle: bool) -> bool:
     if np.mean(steps > rounding) >= _RISING_STEPS and fall < noise:
         return True
     # A cycle of two steps looks flat when every second epoch is logged.
-    moved = abs(curve[0] - curve[-1]) > _MOVED * rounding
+    moved = abs(curve[0] - curve[-1]) > _LEVEL * abs(curve[-1])
     return bool(may_cycle and moved and abs(fall) <= rounding)
 
 
-def _ripples_fade(excess: Array) -> bool:
-    """As momentum's do. Only the second half counts, since any start has the highest peak."""
-    if len(excess) < 6:
-        return False
-    first, second, third = (part.max() for part in np.array_split(excess[len(excess) // 2 :], 3))
-    return bool(second < _FADING * first and third < _FADING * second)
+def _falls_despite_ripples(excess: Array, may_cycle: bool) -> bool:
+    """One new low can be luck. One at half the height is not, nor two in a row without a cycle."""
+    fifth = max(1, len(excess) // 5)  # a tenth can lie within one ripple
+    steady = min(recent_fall(excess, 5), recent_fall(excess[:-fifth], 4)) > QUICK_FALL
+    return (steady and not may_cycle) or recent_fall(excess) > 0.5
 
 
 def is_gaining(curve: Array, row: int) -> bool:
@@ -82,12 +86,6 @@ def is_gaining(curve: Array, row: int) -> bool:
     halfway = curve[: (len(curve) + 1) // 2].min()
     worthwhile = max(_WORTHWHILE * abs(curve[row]), _LEAST_WORTHWHILE)
     return bool(row >= _LATE * (len(curve) - 1) and halfway - curve[row] > worthwhile)
-
-
-def crawls(curve: Array) -> bool:
-    """Whether it falls almost in a straight line, as it does at far too low a rate."""
-    halfway = curve[(len(curve) - 1) // 2]
-    return bool(halfway - curve[-1] >= _CRAWL * (curve[0] - curve[-1]))
 
 
 def has_risen(curve: Array, low: float, rows: int) -> bool:

@@ -18,6 +18,7 @@ Name = Literal[
     "no_better_than_constant",
     "badly_scaled",
     "oscillating",
+    "plateaued",
     "still_improving",
 ]
 
@@ -25,7 +26,7 @@ Name = Literal[
 COMPLETE: tuple[Name, ...] = ("converged", "separated", "stopped_early", "no_better_than_constant")
 
 _OVERFIT = 1.5  # the validation error over the training error; less may be the luck of the split
-_ROUNDED_ZERO = 1e-20  # of a constant guess's loss: the square of float64's rounding, with room
+_NEARLY_ZERO = 0.01  # of the highest rate
 _ROWS = {"val": "validation", "test": "test", "train": "training"}
 
 
@@ -61,8 +62,8 @@ def diagnose(e: Evidence) -> Diagnosis:
 
 def _how_training_ended(e: Evidence) -> _Finding:
     """The first that applies."""
-    checks = _diverged, _overfitting, _at_optimum, _untrained, _kept_the_best, _level, _hindered
-    for check in checks:
+    ended = _diverged, _overfitting, _at_optimum, _untrained, _kept_the_best, _level
+    for check in (*ended, _badly_scaled, _oscillating, _validation_plateau, _training_plateau):
         if finding := check(e):
             return finding
     return _Finding("still_improving", _progress(e))
@@ -81,6 +82,8 @@ def _overfitting(e: Evidence) -> _Finding | None:
     val, train, row = e.curve("val"), e.curve("train"), e.row
     best = 1 + int(np.argmin(val[1 : row + 1]))  # untrained weights are no result
     low = max(val[best], train[best])  # a validation error below the training error is luck
+    if e.rank_by == "loss":  # and so is one below the penalised loss, as when weights overshoot
+        low = max(low, e.objective[best])
     still_fitting = e.objective[row] < e.objective[best]
     far_apart = val[row] > _OVERFIT * train[row]
     has_risen = curves.has_risen(val[best : row + 1], low, e.rows["val"])
@@ -116,7 +119,7 @@ def _untrained(e: Evidence) -> _Finding | None:
 
 def _kept_the_best(e: Evidence) -> _Finding | None:
     """Early stopping went back to better weights, and not because training had gone wrong."""
-    if e.row == len(e.objective) - 1 or e.went_wrong:
+    if e.row == len(e.objective) - 1 or e.loss_has_doubled:
         return None
     epoch = f"epoch {e.at_end('epoch'):,.0f}"
     if e.validated and (e.stop != Stop.NOT_YET or not e.validation_gains):
@@ -133,9 +136,9 @@ def _kept_the_best(e: Evidence) -> _Finding | None:
 
 
 def _level(e: Evidence) -> _Finding | None:
-    if _has_target(e) or e.went_wrong:
+    if _has_target(e) or e.loss_has_doubled:
         return None
-    if e.stop == Stop.TOLERANCE or curves.is_level(e.objective):
+    if e.stop == Stop.TOLERANCE or (curves.is_level(e.objective) and not e.rate_is_far_too_low):
         sentence = "The loss has levelled off. Whether a lower one exists is unknown."
         return _Finding("converged", sentence)
     return None
@@ -146,35 +149,61 @@ def _has_target(e: Evidence) -> bool:
     return e.solution.theta is not None or e.solution.separable
 
 
-def _hindered(e: Evidence) -> _Finding | None:
-    if e.rescaling and e.spectra:
-        return _Finding(
-            "badly_scaled",
-            f"The inputs' condition number is {e.spectra.trained.condition:.2g}: "
-            "a rate that is safe in one direction crawls in another.",
-        )
-    if e.went_wrong or _bounces(e):
-        sentence = "The loss bounces instead of falling: the steps are too large to settle."
-        return _Finding("oscillating", sentence)
-    return None
+def _badly_scaled(e: Evidence) -> _Finding | None:
+    if not (e.rescaling and e.spectra):
+        return None
+    return _Finding(
+        "badly_scaled",
+        f"The inputs' condition number is {e.spectra.trained.condition:.2g}: "
+        "a rate that is safe in one direction crawls in another.",
+    )
 
 
-def _bounces(e: Evidence) -> bool:
-    if e.max_stable_lr and e.loss.quadratic and e.at_end("lr") < e.max_stable_lr:
-        return False  # every error is known to shrink, however much momentum makes it ripple
+def _oscillating(e: Evidence) -> _Finding | None:
     floor = e.error("train", "loss", e.floor) if "gap" in e.history else 0.0
-    return curves.bounces(e.objective, floor, may_cycle=not e.loss.smooth)
+    bounces = curves.bounces(e.objective, floor, may_cycle=not e.loss.smooth)
+    if not (e.loss_has_doubled or (bounces and not e.is_sure_to_converge)):
+        return None
+    sentence = "The loss bounces instead of falling: the steps are too large to settle."
+    return _Finding("oscillating", sentence)
+
+
+def _validation_plateau(e: Evidence) -> _Finding | None:
+    if not e.validated:
+        return None
+    val = e.curve("val")
+    fall = curves.recent_fall(val) or curves.recent_fall(e.history["val_loss"])  # to break a tie
+    if fall > 0 and (e.rate_is_far_too_low or e.validation_gains or not curves.is_level(val)):
+        return None
+    best, scores = 1 + int(np.argmin(val[1:])), e.history[f"val_{e.rank_by}"]
+    return _Finding(
+        "plateaued",
+        f"The validation {e.rank_by} has stopped improving: it was best at epoch "
+        f"{e.history['epoch'][best]:,.0f} ({scores[best]:.4g}), and ended at {scores[-1]:.4g}.",
+    )
+
+
+def _training_plateau(e: Evidence) -> _Finding | None:
+    if e.objective[e.row] >= e.objective[0] and not e.is_sure_to_converge:
+        return _Finding("plateaued", "The loss has not fallen.")
+    falls = e.validated or e.is_sure_to_converge or curves.recent_fall(e.objective) > 0
+    if falls and e.stop != Stop.STALLED:
+        return None
+    return _Finding(
+        "plateaued", "The loss has stopped falling, although there may be more to gain."
+    )
 
 
 def _progress(e: Evidence) -> str:
-    curve = e.objective
-    if curve[e.row] >= curve[0]:
-        return "The loss has not fallen yet."
-    if e.stop == Stop.STALLED or curves.is_frozen(curve):
-        return "The loss has stalled, although there is more to gain."
-    if e.validated and not e.validation_gains and not curves.crawls(curve):
-        return f"The training loss was still falling, but the validation {e.rank_by} gains little."
-    return "The loss was still falling when training ended."
+    if e.validated and not e.validation_gains and not e.rate_is_far_too_low:
+        return f"The validation {e.rank_by} was still improving, but by little."
+    if e.history["lr"][-1] < _NEARLY_ZERO * e.history["lr"].max():
+        return "The loss fell until the schedule had taken the rate to nearly 0."
+    if curves.recent_fall(e.objective) > 0:
+        return "The loss was still falling when training ended."
+    if e.validated:
+        return f"The validation {e.rank_by} was still improving when training ended."
+    return "The loss ripples, but at this rate every error shrinks in the end."
 
 
 def _about_the_optimum(e: Evidence, name: Name) -> list[str]:
@@ -185,8 +214,7 @@ def _about_the_optimum(e: Evidence, name: Name) -> list[str]:
     if e.solution.theta is None or name == "diverged":
         return [e.solution.reason] if e.solution.reason else []
     penalty = ", penalty included" if e.optimizer.penalty else ""
-    exact_fit = abs(e.floor) < _ROUNDED_ZERO * abs(e.constant_scores["train_loss"])
-    optimum = 0 if exact_fit else e.floor
+    optimum = 0 if e.fits_exactly else e.floor
     lines = [f"The gap to the optimum of {optimum:.6g} is {e.at_end('gap'):.3g}{penalty}."]
     if name != "converged" and not e.optimum_is_better:
         lines.append("The optimum does no better than these weights on the validation rows.")

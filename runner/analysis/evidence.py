@@ -18,10 +18,10 @@ from runner.training.state import Stop
 
 # The gap at which a run has arrived: this share of the optimum's loss, or of a constant guess's.
 _GAP_OF_OPTIMUM, _GAP_OF_CONSTANT = 1e-3, 1e-5
+_ROUNDED_ZERO = 1e-20  # of a constant guess's loss: the square of float64's rounding, with room
 _NEAR = 0.01  # of the largest contribution to the outputs, that a weight's error may move them by
 _SAME_SCORE = 1e-5  # of a constant guess's error; float32 blurs smaller differences
-_RELAPSE = 1  # a rise by this many times the kept training loss is no noise of a healthy descent
-_LEAST_RELAPSE = 0.01  # of a constant guess's loss, since near 0 any spike is many times the loss
+_LEAST_RISE = 0.01  # of a constant guess's loss, since near 0 any spike is many times the loss
 _BADLY_SCALED = 200  # a condition number at which plain descent needs about 1,000 steps
 _WORTH_RESCALING = 10  # times lower, that the condition number must become
 
@@ -114,7 +114,25 @@ class Evidence:
         least = self.least_losses["train"]
         of_optimum = _GAP_OF_OPTIMUM * abs(self.floor - least)
         of_constant = _GAP_OF_CONSTANT * abs(self.constant_scores["train_loss"] - least)
-        return self.at_end("gap") <= max(of_optimum, of_constant)
+        gap = self.at_end("gap")
+        if gap <= of_optimum or not gap <= of_constant:
+            return gap <= of_optimum
+        # Beside a close fit's optimum even this gap is large. An exact fit's loss falls for ever.
+        far_above = not self.fits_exactly and gap > curves.QUICK_FALL * (self.floor - least)
+        return not (far_above and curves.recent_fall(self.objective) > curves.QUICK_FALL)
+
+    @property
+    def fits_exactly(self) -> bool:
+        return abs(self.floor) < _ROUNDED_ZERO * abs(self.constant_scores["train_loss"])
+
+    @property
+    def rate_is_far_too_low(self) -> bool:
+        return curves.is_nearly_straight(self.objective, self.history["lr"])
+
+    @property
+    def is_sure_to_converge(self) -> bool:
+        """Whether every error is known to shrink, however much momentum makes it ripple."""
+        return self.loss.quadratic and self.at_end("lr") < (self.max_stable_lr or 0)
 
     @property
     def is_untrained(self) -> bool:
@@ -122,10 +140,10 @@ class Evidence:
         return bool((losses[: self.row + 1] == losses[0]).all())
 
     @property
-    def went_wrong(self) -> bool:
-        """Whether the training loss has grown again since the saved weights."""
+    def loss_has_doubled(self) -> bool:
+        """Since the saved weights, on the training rows. That is more than a descent's noise."""
         kept, last = self.objective[[self.row, -1]]
-        return bool(last - kept > _RELAPSE * abs(kept) + _LEAST_RELAPSE)
+        return bool(last - kept > abs(kept) + _LEAST_RISE)
 
     @cached_property
     def rescaling(self) -> Rescaling | None:

@@ -18,9 +18,9 @@ _QP_GAP = 1e-4  # relative, between the bounds on the optimum from above and bel
 _QP_ROUNDS = 3  # for a bias that does not decay; each leaves about 1% of its error
 _HESSIAN_ROWS = 2**14  # whose weighted copy stays in the cache
 _NEWTON_STEPS = 200  # a well-posed problem takes under twenty
-_SETTLED = 1e-13  # a gain, relative to the starting loss, that is only rounding
+_ROUNDING = 1e-13  # a gain, relative to the starting loss, that is only rounding
 _FLAT = 1e-14  # a direction this much flatter than the steepest is left alone
-_RUNNING_OFF = 0.1  # how far a last, gainless step must still move an output to show no end
+_UNBOUNDED_MOVE = 0.1  # how far a last, gainless step must still move an output to show no end
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def _by_linear_program(
     if not dual.success:
         return Solution(reason="The linear program for the optimum did not finish.")
     theta = basis @ torch.from_numpy(-dual.eqlin.marginals * size)
-    fits_exactly = (x @ theta - y).abs().max() <= _SETTLED * size
+    fits_exactly = (x @ theta - y).abs().max() <= _ROUNDING * size
     least = 0.0 if fits_exactly else float(loss.total((x @ theta)[None], y)) * scale
     return Solution(theta[None].numpy(), least, least)
 
@@ -117,14 +117,16 @@ class _Newton:
         self.basis, self.loss, self.outputs = basis, loss, outputs
         self.x, self.y, self.scale = basis.T @ batch.x.T, batch.y, batch.scale
         self.penalty, self.decays = penalty.repeat(outputs), bool(penalty.any())
-        self.may_run_off = loss.flattens and not self.decays
+        self.may_be_unbounded = loss.flattens and not self.decays
 
     def solve(self) -> Solution:
         u = self._start()
         value = self._objective(u)
-        negligible = _SETTLED * (abs(value) + _SETTLED * float(self.y.square().sum()) * self.scale)
+        negligible = _ROUNDING * (
+            abs(value) + _ROUNDING * float(self.y.square().sum()) * self.scale
+        )
         for _ in range(_NEWTON_STEPS):
-            if self.may_run_off and self._separates(u):
+            if self.may_be_unbounded and self._separates(u):
                 return Solution(objective=0.0, separable=True)
             gradient, hessian = self._derivatives(u)
             step = _solved(hessian, gradient)
@@ -138,7 +140,7 @@ class _Newton:
             u, value = u - step, lower
         else:
             return Solution(reason="Newton's method did not settle, so the optimum is unknown.")
-        if self.may_run_off and self._spread(step) > _RUNNING_OFF:
+        if self.may_be_unbounded and self._spread(step) > _UNBOUNDED_MOVE:
             if self.loss.targets.are_classes:
                 return Solution(objective=value, separable=True)
             return Solution(objective=value, reason="Some weights would grow without end.")

@@ -21,11 +21,11 @@ _USUAL_STRENGTH = 0.7  # expects weights of about 1, much as scikit-learn's Logi
 _MOST_DECAY = 100.0  # leaves little but a constant
 _LEAST_DECAY = 1e-5  # under less, descent takes over 10,000 steps to the optimum
 _CLEAR_GAIN = 0.02  # of the held-out loss; less is not worth giving up the textbook's weights
-_SURE_GAIN = 0.3  # needs no test, which a disaster in a single fold would fail by its own spread
+_SURE_GAIN = 0.3  # needs no test, which a huge loss in one fold would fail by its own spread
 _COLLINEAR = 1e-4  # the variance along a direction of standardized inputs, in which they agree
-# Folds without a surprising row favour ever surer models. This is the loss that one would add.
-_SURPRISE = 4.0
-_RUNNING_OFF = 2.0  # how far a weight moves in most folds, once the weakest penalty is lifted
+# Folds without an outlier favour ever more confident models. This is the loss that one would add.
+_OUTLIER_LOSS = 4.0
+_UNBOUNDED_MOVE = 2.0  # how far a weight moves in most folds, once the weakest penalty is lifted
 
 _FEWEST_ROWS = 5  # with fewer, folds say nothing
 _SAMPLE_ROWS, _LEAST_SAMPLE_ROWS = 20_000, 2000
@@ -70,7 +70,7 @@ def for_linear(trial: Landscape, rows: int) -> Penalty:
     least_gain, is_whole = _CLEAR_GAIN * rows / trial.rows, trial.rows == rows
     collinear = is_whole and _is_nearly_collinear(trial)
     fits = _fits(trial, rows, math.inf if collinear else least_gain)
-    strength = _strength(fits, _SURPRISE / trial.rows if trial.problem.loss.flattens else 0)
+    strength = _strength(fits, _OUTLIER_LOSS / trial.rows if trial.problem.loss.flattens else 0)
 
     weakest, best = fits[min(fits)], min(fits.values(), key=_mean_loss)
     does_harm = _is_clearly_worse(fits[_best_strength(fits)], weakest, least_gain)
@@ -88,7 +88,7 @@ def for_linear(trial: Landscape, rows: int) -> Penalty:
     return Penalty(_rounded(strength / rows), f"{note} optimizer.weight_decay=0 turns it off.")
 
 
-def _fits(trial: Landscape, rows: int, hopeless_rise: float) -> dict[float, Fit]:
+def _fits(trial: Landscape, rows: int, stop_rise: float) -> dict[float, Fit]:
     """By strength, down to 0 unless the loss has risen so far that less is bound to be worse."""
     data, classes = trial.data, trial.data.y["train"] if trial.problem.classes else None
     given = inner_folds(data.source, data.rows["train"], classes)
@@ -97,18 +97,18 @@ def _fits(trial: Landscape, rows: int, hopeless_rise: float) -> dict[float, Fit]
     for strength in [*strengths, 0.0]:
         fits[strength] = folds.fit(strength / trial.rows)
         best = min(fits.values(), key=_mean_loss)
-        if strength <= _USUAL_STRENGTH and _is_clearly_worse(fits[strength], best, hopeless_rise):
+        if strength <= _USUAL_STRENGTH and _is_clearly_worse(fits[strength], best, stop_rise):
             break
     return fits
 
 
-def _strength(fits: dict[float, Fit], surprise: float) -> float:
+def _strength(fits: dict[float, Fit], outlier_loss: float) -> float:
     """As near the usual one as the strengths within the noise of the best allow."""
     best = _best_strength(fits)
     as_good = []
     for strength in filter(None, fits):
         excess = fits[strength].losses - fits[best].losses
-        if not excess.mean() > _standard_error(excess) + (surprise if strength > best else 0):
+        if not excess.mean() > _standard_error(excess) + (outlier_loss if strength > best else 0):
             as_good.append(strength)
     return float(np.clip(_USUAL_STRENGTH, min(as_good), max(as_good)))
 
@@ -143,7 +143,7 @@ def _separates(trial: Landscape, fits: dict[float, Fit]) -> bool:
         if not (members @ (data.y["train"][:, None] == np.arange(problem.classes))).all():
             return True
     free, held = (fits[strength].weights for strength in sorted(fits)[:2])
-    return bool(np.median(abs(free - held).max(axis=(1, 2))) > _RUNNING_OFF)
+    return bool(np.median(abs(free - held).max(axis=(1, 2))) > _UNBOUNDED_MOVE)
 
 
 def _is_nearly_collinear(trial: Landscape) -> bool:

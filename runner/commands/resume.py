@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from runner import usercode
+from runner import limits, usercode
 from runner.analysis.values import EPOCHS, RATE
 from runner.commands import console, finish
 from runner.commands.finish import Finished
@@ -38,8 +38,7 @@ def resume(given: Path, arguments: Sequence[str], trust: bool = False) -> Finish
         opening.approve(given)
     folder, plan, chosen = _planned(given, epochs)
     if not _pending(folder, chosen) and finish.is_drawn(folder, plan):
-        hint = f" To train for longer, add {EPOCHS}=N." if epochs is None else ""
-        return Finished(folder, [f"{given} is complete.{hint}"], succeeded=True)
+        return Finished(folder, [f"{given} is complete. {_next_step(folder, chosen)}"], True)
     with resumable(folder), folders.locked(folder):
         _, plan, chosen = _planned(given, epochs)  # again, now that nobody else can write
         return carry_on(folder, plan, address, chosen)
@@ -69,6 +68,28 @@ def carry_on(
     remark = f"{counted(given_up, 'run')} diverged in the extra epochs, and kept the earlier model."
     succeeded = finished.succeeded and given_up < len(pending)
     return Finished(folder, [*finished.lines, "", remark], succeeded)
+
+
+def _next_step(folder: Path, runs: list[PlannedRun]) -> str:
+    """For runs that have nothing left to train."""
+    results = [run_files.read_result(folder / run.name) for run in runs]
+    if all(result and result.stopped_by for result in results):
+        return "Training ended before its last epoch, so more epochs would change nothing."
+    if any(map(_why_epochs_are_fixed, runs)):
+        return "To train for longer, start again with more epochs."
+    return f"To train for longer, add {EPOCHS}=N, with N above {runs[0].config.train.epochs}."
+
+
+def _why_epochs_are_fixed(run: PlannedRun) -> str | None:
+    scheduler = run.config.scheduler
+    if EPOCHS in run.values:
+        return f"This sweep compares values of {EPOCHS}. Start a new one instead."
+    if scheduler.depends_on_total:
+        return (
+            f"{EPOCHS} cannot change under scheduler={scheduler.name}, whose rates "
+            "depend on the total. Start a new run."
+        )
+    return None
 
 
 def _read_changes(arguments: Sequence[str]) -> tuple[int | None, str | None]:
@@ -157,15 +178,15 @@ def _extend(folder: Path, run: PlannedRun, epochs: int) -> None:
     train = config.train
     if epochs == train.epochs:
         return
-    if EPOCHS in run.values:
-        raise UserError(f"This sweep compares values of {EPOCHS}. Start a new one instead.")
+    if reason := _why_epochs_are_fixed(run):
+        raise UserError(reason)
     if epochs < train.epochs:
         raise UserError(f"{EPOCHS}={epochs} is below the planned {train.epochs}. Use more.")
-    if config.scheduler.depends_on_total:
-        raise UserError(
-            f"{EPOCHS} cannot change under scheduler={config.scheduler.name}, whose rates "
-            "depend on the total. Start a new run."
-        )
+    most = min(limits.EPOCHS.most, limits.HISTORY_ROWS.most * train.interval)
+    limits.HISTORY_ROWS.check(
+        epochs // train.interval,
+        f"A run keeps its train.log_every, so use at most {EPOCHS}={most}, or start a new run.",
+    )
     values: dict[str, float | None] = {EPOCHS: epochs}
     if replace(train, epochs=epochs).interval != train.interval:
         values["train.log_every"] = train.interval

@@ -21,7 +21,7 @@ Tensors: TypeAlias = "Mapping[str, Tensor]"
 
 _USUAL_MOMENTUM = 0.9
 _MOST_MOMENTUM = 0.999
-_USUAL_SHRINKING = 0.01  # torch's weight decay for AdamW
+_ADAMW_DECAY = 0.01  # torch's weight decay for AdamW
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -178,10 +178,11 @@ class Adam(_Decaying):
         mean = slots["mean"].lerp_(gradient, each["1 - beta1"])
         square = slots["square"].lerp_(gradient.square_(), each["1 - beta2"])
         # Both averages start from 0, so they are too small by the factor 1 - beta ** count.
-        mean_share = -(each["log beta1"] * count).expm1_()
-        root_share = (-(each["log beta2"] * count).expm1_()).sqrt_()
-        spread = gradient.copy_(square).sqrt_().add_(each["eps"] * root_share)
-        theta.addcdiv_(mean, spread.mul_(mean_share / (each["lr"] * root_share)), value=-1)
+        correction1 = -(each["log beta1"] * count).expm1_()
+        correction2 = -(each["log beta2"] * count).expm1_()
+        corrected_root = (square / correction2).sqrt_().add_(each["eps"])
+        # theta -= lr * (mean / correction1) / corrected_root, without a copy of the mean
+        theta.addcdiv_(mean, corrected_root.mul_(correction1 / each["lr"]), value=-1)
 
     def coefficients(self, settings: Tensors) -> Tensors:
         beta1, beta2 = settings["momentum"], settings["beta2"]
@@ -197,11 +198,11 @@ class Adam(_Decaying):
 class AdamW(Adam):
     """Adam, but its decay shrinks the parameters directly instead of joining the gradient."""
 
-    weight_decay: Size | Literal["auto"] = _USUAL_SHRINKING
+    weight_decay: Size | Literal["auto"] = _ADAMW_DECAY
 
     def __post_init__(self) -> None:
         if self.weight_decay == "auto":  # it amounts to no penalty, so there is none to choose
-            object.__setattr__(self, "weight_decay", _USUAL_SHRINKING)
+            object.__setattr__(self, "weight_decay", _ADAMW_DECAY)
 
     @property
     def penalty(self) -> float | None:

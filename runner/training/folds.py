@@ -17,9 +17,9 @@ from runner.training.problem import Problem, shuffled
 
 _FOLDS = 5
 _SMALL_FOLDS, _SMALL_VALUES = 10, 200_000  # more folds where they cost next to nothing
-_FEWEST_STEPS, _MOST_STEPS = 4, 60  # the first few are timid, so their gains say little
+_FEWEST_STEPS, _MOST_STEPS = 4, 60  # the first few are short, so their gains say little
 _MEMORY = 8  # steps from which L-BFGS estimates the curvature
-_SETTLED = 1e-5  # a step that gains less than this share of the objective is the last
+_TOLERANCE = 1e-5  # a step that gains less than this share of the objective is the last
 _SHORTEST_STEP = 1e-9  # halving has failed by then, as at the corner of an L1 loss
 _ROTATED_INPUTS = 500  # with more, finding their principal axes costs more than it saves
 
@@ -36,7 +36,7 @@ class Folds:
         x, y = problem.train.x, problem.train.y
         self.decayed = x.new_tensor([1] * (x.shape[1] - 1) + [0])  # all but the bias
         self.x = x - x.mean(0) * self.decayed  # centring changes only the bias, which is free
-        self.held, self.kept = _divided(problem, given)  # (F, rows)
+        self.held, self.kept = _split_into_folds(problem, given)  # (F, rows)
         self.held_y, self.kept_y = (y[..., rows].movedim(-2, 0) for rows in (self.held, self.kept))
         self.least = self.loss.least(y) / len(self.x)  # a perfect fit's, which need not be 0
         self.theta = self.x.new_zeros(len(self.held), self.network.size)
@@ -69,11 +69,11 @@ class Folds:
                     return
                 lower, new_gradient = self._objective(self.theta - length * step, penalty)
             self.theta = self.theta - length * step
-            if count >= _FEWEST_STEPS and value - lower <= _SETTLED * abs(value):
+            if count >= _FEWEST_STEPS and value - lower <= _TOLERANCE * abs(value):
                 return
-            moved, turned = -length * step, new_gradient - gradient
-            if _dot(moved, turned) > 0:
-                past.append((moved, turned))
+            s, y = -length * step, new_gradient - gradient
+            if _dot(s, y) > 0:
+                past.append((s, y))
             value, gradient = lower, new_gradient
 
     def _objective(self, theta: Tensor, penalty: float) -> tuple[float, Tensor]:
@@ -93,20 +93,23 @@ class Folds:
     def _direction(
         self, gradient: Tensor, past: deque[tuple[Tensor, Tensor]], penalty: float
     ) -> Tensor:
-        """The gradient over the curvature that the `past` steps have shown."""
+        """The gradient over the curvature that the `past` steps have shown.
+
+        Each is a change `s` in the parameters, and the change `y` in the gradient that it caused.
+        """
         step, shares = gradient.clone(), []
-        for moved, turned in reversed(past):
-            shares.append(_dot(moved, step) / _dot(moved, turned))
-            step.sub_(turned, alpha=shares[-1])
-        step = self._evened(step, penalty)
+        for s, y in reversed(past):
+            shares.append(_dot(s, step) / _dot(s, y))
+            step.sub_(y, alpha=shares[-1])
+        step = self._preconditioned(step, penalty)
         if past:
-            moved, turned = past[-1]
-            step *= _dot(moved, turned) / _dot(turned, self._evened(turned, penalty))
-        for (moved, turned), share in zip(past, reversed(shares), strict=True):
-            step.add_(moved, alpha=share - _dot(turned, step) / _dot(moved, turned))
+            s, y = past[-1]
+            step *= _dot(s, y) / _dot(y, self._preconditioned(y, penalty))
+        for (s, y), share in zip(past, reversed(shares), strict=True):
+            step.add_(s, alpha=share - _dot(y, step) / _dot(s, y))
         return step
 
-    def _evened(self, gradient: Tensor, penalty: float) -> Tensor:
+    def _preconditioned(self, gradient: Tensor, penalty: float) -> Tensor:
         """Divided by the curvature that the inputs' spread alone would give."""
         curvature = (self.loss.max_curvature or 1) * self.spread + penalty * self.decayed
         flat = self.spread <= len(self.spread) * torch.finfo(self.x.dtype).eps * self.spread.max()
@@ -117,7 +120,7 @@ class Folds:
         return (by_output @ self.axes / curvature @ self.axes.T).view_as(gradient)
 
 
-def _divided(problem: Problem, given: tuple[Rows, Rows] | None) -> tuple[Tensor, Tensor]:
+def _split_into_folds(problem: Problem, given: tuple[Rows, Rows] | None) -> tuple[Tensor, Tensor]:
     """The rows that each fold holds out, and those that it keeps. Classes are dealt out evenly."""
     train = problem.train
     if given:

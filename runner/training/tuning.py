@@ -15,32 +15,31 @@ from runner.training.trial import Candidate, Trial
 
 # The range of rates, where the curvature gives no bound.
 _HIGHEST = 30.0  # a logistic loss on standardized inputs can use about this much
-_LOWEST = 1e-6  # for inputs of ordinary size
-_GENTLE = 1e-3  # times 1 / curvature: a rate that is surely too low
-_STEEPEST = 1e30  # keeps that rate above 0 where the inputs' squares overflow
+_LOWEST = 1e-6  # for inputs of ordinary size; times the bound, if there is one
+_TOO_LOW = 1e-3  # times 1 / curvature: a rate that is surely too low
+_MOST_CURVATURE = 1e30  # keeps that rate above 0 where the inputs' squares overflow
 
 # The range as factors on the bound, where there is one.
-_BELOW_BOUND = 1e-6
 _NEAR_BOUND = 0.95  # nearer still, a short trial cannot tell slow divergence from progress
 _PAST_BOUND = 1000  # a logistic loss can be this much flatter near its optimum
-_EPOCHS_TO_ARRIVE = 200  # a trial with fewer seldom sees a higher rate reach the optimum
+_EPOCHS_TO_CONVERGE = 200  # a trial with fewer seldom sees a higher rate reach the optimum
 _WELL_WITHIN_BOUND = 0.4  # the quickest safe rate is never below half of the bound
 _RATES_WITHIN_BOUND = 6  # over so narrow a range, these lie a fifth apart
 
-_SECOND_LOOK = 2  # times the best, each way; with momentum or noise the loss is jagged in the rate
-_CAUTION = 0.5  # on the best rate of a shortened trial, since short runs favour high rates
+_NEIGHBOURS = 2  # within this factor, noise or momentum can change which rate is best
+_SHORT_TRIAL_FACTOR = 0.5  # on the best rate, since short runs favour high rates
 
 # Judging by the training loss.
-_TWINNED = 64  # candidates, from which there is time to train each twice
-_NUDGE = 1e-6  # from a rate to its twin, relative: just enough to change it in float32
+_REPEAT_FROM = 64  # candidates, from which there is time to train each twice
+_PERTURBATION = 1e-6  # from a rate to its twin, relative: just enough to change it in float32
 _SAME_END = 0.01  # relative; twins that end further apart are chaotic
 _TAIL = 0.1  # the share of the history that shows where a restless loss hovers
 _ROUNDING = 8  # units in the last place, that a sum over rows may be off by
-_CLOSE_ENOUGH = 1e-4  # of the loss, for runs that stall; a tenth of what counts as converged
+_STALL_TIE = 1e-4  # of the loss, for runs that stall; a tenth of what counts as converged
 
 # Judging by the validation score.
-_NEIGHBOURS = 2  # rates within this factor share their scores, so that luck picks none of them
 _OVERSHOOT = 2  # times its start, past which a training loss shows steps that are too large
+_FIRST_OVERSHOOT = 1.1  # the same for its first value after the start, against the lowest of all
 _TIE = 0.01  # of the score, or of what training gained if that is less; far below its noise
 
 
@@ -68,7 +67,7 @@ def choose_rate(problem: Problem, recipe: Recipe, run: State, bound: Bound) -> f
             trusted = bound.rate * (1 if bound.binding else _PAST_BOUND)
         # A rate above the trusted one can still prove itself, by reaching the optimum.
         can_prove = recipe.train.tolerance and not (trial.sampled or trial.validated)
-        low = bound.rate * _BELOW_BOUND
+        low = bound.rate * _LOWEST
         high = bound.rate * _PAST_BOUND if can_prove and not bound.binding else trusted
 
     def best_of(rates: Array) -> Candidate:
@@ -78,13 +77,13 @@ def choose_rate(problem: Problem, recipe: Recipe, run: State, bound: Bound) -> f
 
     coarse = np.geomspace(low, high, trial.candidates)
     rate = best_of(coarse).rate
-    around = max(_SECOND_LOOK * (_NEIGHBOURS if trial.validated else 1), coarse[1] / coarse[0])
+    around = max(_NEIGHBOURS ** (2 if trial.validated else 1), coarse[1] / coarse[0])
     fine = np.geomspace(rate / around, min(rate * around, high), trial.candidates - 1)
     best = best_of(np.append(fine, rate))
 
     seen_to_its_end = best.stop != Stop.NOT_YET and not trial.sampled
     if shortened and not seen_to_its_end and not bound.rate:
-        return best.rate * _CAUTION
+        return best.rate * _SHORT_TRIAL_FACTOR
     return best.rate
 
 
@@ -96,17 +95,17 @@ def _aims_at_validation(problem: Problem, recipe: Recipe) -> bool:
 
 def _must_stay_within_bound(trial: Trial) -> bool:
     """Whether the run is to reach its optimum, and the trial could prove no higher rate safe."""
-    too_short = trial.sampled or trial.epochs < _EPOCHS_TO_ARRIVE
+    too_short = trial.sampled or trial.epochs < _EPOCHS_TO_CONVERGE
     return bool(trial.recipe.train.tolerance) and not trial.validated and too_short
 
 
 def _lowest_rate(problem: Problem, recipe: Recipe) -> float:
     """Lower where large inputs or a summed loss steepen the gradient."""
     train = problem.train
-    steepness = float(train.whole.x.to(train.y).norm()) ** 2 / train.rows
+    curvature = float(train.whole.x.to(train.y).norm()) ** 2 / train.rows
     if problem.loss.reduction == "sum":
-        steepness *= recipe.batch_size(problem)
-    return _GENTLE / min(max(steepness, _GENTLE / _LOWEST), _STEEPEST)
+        curvature *= recipe.batch_size(problem)
+    return _TOO_LOW / min(max(curvature, _TOO_LOW / _LOWEST), _MOST_CURVATURE)
 
 
 def _best_on_validation_rows(trial: Trial, run: State, rates: Array) -> Candidate:
@@ -114,8 +113,10 @@ def _best_on_validation_rows(trial: Trial, run: State, rates: Array) -> Candidat
     candidates = trial.train(run, rates)
     own, fit = np.array([_kept_cost_and_fit(trial, each) for each in candidates]).T
     is_near = abs(np.log(rates / rates[:, None])) <= math.log(_NEIGHBOURS)
-    shared = np.array([own[near].mean() for near in is_near])
+    shared = np.array([own[near].mean() for near in is_near])  # so that none wins by luck
     cost = shared if np.isfinite(shared).any() else own
+    if trial.problem.classes:
+        cost[_first_steps_overshoot(trial, candidates)] = math.inf
 
     column, sign = trial.problem.judged
     gained = np.nan_to_num(sign * candidates[0].history[column][0] - cost.min())
@@ -124,11 +125,23 @@ def _best_on_validation_rows(trial: Trial, run: State, rates: Array) -> Candidat
     return candidates[np.lexsort([rates, fit, ~is_tied])[0]]  # the last key decides first
 
 
+def _first_steps_overshoot(trial: Trial, candidates: list[Candidate]) -> np.ndarray:
+    """Whether each one's first training loss is above that of a lower rate.
+
+    Such a jump leaves huge weights. They score perfectly on a few validation rows of nearly
+    separable classes, and very badly on the first row that they get wrong.
+    """
+    rates = np.array([each.rate for each in candidates])
+    first = np.array([each.history["objective"][:2][-1] for each in candidates])
+    first = np.nan_to_num(abs(first - trial.problem.least_losses["train"]), nan=np.inf)
+    return np.asarray((rates > rates[first.argmin()]) & (first > _FIRST_OVERSHOOT * first.min()))
+
+
 def _kept_cost_and_fit(trial: Trial, candidate: Candidate) -> tuple[float, float]:
     """The ranking cost and the training loss of the weights that the run would end with."""
     costs, losses = ranking_cost(trial.problem, candidate.history), candidate.history["objective"]
     row = int(costs.argmin()) if trial.recipe.train.patience else -1
-    # Weights that are thrown about will score well now and then, on few rows.
+    # Weights that swing widely will score well now and then, on few rows.
     sizes = abs(losses - trial.problem.least_losses["train"])
     is_steady = sizes.max() <= _OVERSHOOT * sizes[0] and losses[row] <= losses[0]
     if candidate.stop == Stop.DIVERGED or not is_steady:
@@ -142,9 +155,9 @@ def _best_on_training_rows(trial: Trial, run: State, rates: Array, trusted: floa
     last, tail, mean = np.array([_last_tail_and_mean(each) for each in candidates]).T
     if not problem.loss.smooth:  # it never settles, so its last row says little
         end = tail
-    elif trial.stacked >= _TWINNED:
+    elif trial.stacked >= _REPEAT_FROM:
         # Chaos can end low by a luck that the real run will not share. A twin exposes it.
-        twins = trial.train(run, rates * (1 + _NUDGE))
+        twins = trial.train(run, rates * (1 + _PERTURBATION))
         twin_last = np.array([_last_tail_and_mean(twin)[0] for twin in twins])
         repeats = np.isclose(last, twin_last, rtol=_SAME_END, atol=0)
         end = np.where(repeats, last, np.max([last, twin_last, tail], axis=0))
@@ -171,6 +184,6 @@ def _negligible(trial: Trial, loss: float) -> float:
     """The difference from `loss` that is not worth a slower descent."""
     problem = trial.problem
     if may_stall(problem, trial.recipe):
-        return _CLOSE_ENOUGH * abs(loss - problem.least_losses["train"])
+        return _STALL_TIE * abs(loss - problem.least_losses["train"])
     rounding = _ROUNDING * torch.finfo(problem.train.y.dtype).eps
     return rounding * (abs(loss) + rounding * abs(problem.baseline))

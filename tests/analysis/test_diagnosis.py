@@ -1,10 +1,12 @@
 """Diagnoses and advice from made-up curves and from small runs, without Hydra or files."""
 
+import random
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from direct import MOONS, PLANE, Run, config_of
+from support import train
 
 from runner.analysis.advice import advise
 from runner.analysis.curves import bounces
@@ -83,7 +85,8 @@ NEW_RATE = "optimizer.lr=auto train.epochs=1000"
             "still_improving",
             "optimizer.lr=0.01 train.epochs=1000",
         ),
-        ([FALLING, LEVEL], {}, "still_improving", ""),
+        ([FALLING, LEVEL], {}, "plateaued", ""),
+        ([FALLING, LEVEL + T / 50], {}, "plateaued", ""),
         ([CRAWLING, CRAWLING], {}, "still_improving", f"{NEW_RATE} train.patience=100"),
         ([CRAWLING, CRAWLING], AUTO, "still_improving", ""),
         ([BOUNCING, BOUNCING], {}, "oscillating", f"{NEW_RATE} train.patience=100"),
@@ -162,7 +165,7 @@ def test_rank_by_judges_the_model():
 def test_a_rise_on_few_validation_rows_may_be_luck():
     e = evidence(FALLING / 4, LEVEL + 0.15 * T)
     assert diagnose(e).name == "overfitting"
-    assert diagnose(replace(e, rows={"train": 200, "val": 7})).name == "still_improving"
+    assert diagnose(replace(e, rows={"train": 200, "val": 7})).name == "plateaued"
 
 
 def test_early_stopping_says_where_it_stopped():
@@ -236,6 +239,68 @@ def test_not_every_rise_is_overfitting(train, val):
 
 def test_a_tiny_rate_has_not_levelled_off():
     assert diagnose(evidence(0.5 - T / 1000)).name == "still_improving"
+
+
+def test_a_tiny_rate_has_not_levelled_off_when_its_schedule_ends():
+    rates = (1 + np.cos(np.pi * T)) / 2
+    e = evidence(0.5 - np.cumsum(rates) / 10_000)
+    diagnosis = diagnose(replace(e, history=e.history | {"lr": rates}))
+    assert diagnosis.name == "still_improving" and "schedule" in diagnosis.explanation[0]
+
+
+def test_a_low_while_the_weights_overshoot_raises_no_alarm():
+    train, val = np.array([1, 0.02, *[0.015] * 99]), np.array([1, 0.009, *[0.05] * 99])
+    e = evidence(train, val, optimizer={"weight_decay": 0.1})
+    assert diagnose(e).name == "overfitting"
+    gap = np.array([1, 0.6, *[0] * 99])  # the penalty shows the overshoot
+    assert diagnose(replace(e, history=e.history | {"gap": gap}, floor=0.037)).name == "converged"
+
+
+@pytest.mark.parametrize(("rate", "name"), [(0.003162, "still_improving"), (0.01, "converged")])
+def test_a_tiny_gap_is_not_convergence_while_the_loss_falls_fast(rate, name):
+    assert train("task=multivariate", f"optimizer.lr={rate}").diagnosis == name
+
+
+def tenths(curve):
+    return [part.mean() for part in np.array_split(curve, 10)]
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_every_diagnosis_agrees_with_its_curves(seed):
+    choose = random.Random(seed).choice
+    network = seed % 2
+    dataset = (MOONS if network else PLANE | {"noise": choose([0.01, 3])}) | {
+        "val": choose([0, 0.6])
+    }
+    run = Run(
+        dataset,
+        model={"name": "mlp", "hidden": [8]} if network else {},
+        loss={"name": "bce" if network else choose(["mse", "l1", "huber"])},
+        optimizer={"name": choose(["sgd", "adam"]), "momentum": choose([0, 0.9])},
+        scheduler={"name": choose(["constant", "constant", "cosine", "one_cycle"])},
+        train={"epochs": choose([30, 100]), "batch_size": choose([None, 16])},
+    )
+    endings = dict(enumerate(run.train(*np.geomspace(1e-4, 3, 12))))
+    scores = results.final_scores(run.problem, endings)
+    for k, ending in endings.items():
+        with np.errstate(all="ignore"):
+            result = results.result(run.setup, run.config, ending, scores.get(k))
+        name, loss = result.diagnosis, ending.history["train_loss"]
+        judged = ending.history.get("val_loss", loss)
+        if name == "diverged":
+            assert not loss[-1] <= loss[0]
+            continue
+        (*earlier, last), (*judged_earlier, judged_last) = tenths(loss), tenths(judged)
+        if name == "still_improving" and "ripples" not in " ".join(result.explanation):
+            assert judged_last < min(judged_earlier)
+        if name == "plateaued":
+            assert judged_last > 0.99 * min(judged_earlier)
+        if name == "converged":
+            assert last > 0.9 * min(earlier) or loss[-1] < 1.1 * result.optimum["train_loss"]
+        if name == "overfitting":
+            assert judged[-1] > 1.2 * judged.min() and loss[-1] < loss[1 + judged[1:].argmin()]
+        if name == "oscillating":
+            assert (np.diff(loss) > 0).any() and last > 0.5 * min(earlier)
 
 
 def test_a_cycle_of_two_steps_can_look_flat():

@@ -179,6 +179,18 @@ def test_a_sweep_averages_its_best_settings_folds(classifies):
         assert found.prediction == pytest.approx([outputs.mean()])
 
 
+def test_a_sweeps_predicted_class_follows_the_mean_where_its_folds_disagree():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=30)
+    table = write_table("t.csv", x=x, y=(x + rng.normal(size=30) > 0).astype(int))
+    runs = train_all(*table, "optimizer.lr=0.3", "dataset.folds=3", "dataset.fold=range(3)")
+    new = np.linspace(-1, 1, 201)
+    each = np.array([1 / (1 + np.exp(-run.weights["x"] * new - run.bias)) for run in runs])
+    expected = each.mean(0) > 0.5
+    assert ((each > 0.5) != expected).any(1).all()  # no single fold would do
+    assert runner.load(runs[0].folder.parent).predict(new).prediction.tolist() == expected.tolist()
+
+
 def test_new_files_are_read_as_the_training_file_was():
     rows = "".join(f"{'男女'[i % 2]},{i + 1}/3/2024,{5 * (i % 2) + i}\n" for i in range(20))
     Path("t.csv").write_bytes(f"sex,day,y\n{rows}".encode("gbk"))

@@ -12,6 +12,7 @@ import torch
 from support import curve, spawn, state_dict, train_all, wait_for, write_table
 
 import runner
+from runner import limits
 from runner.runs.stack import Stack
 from runner.store import checkpoints, folders
 from runner.store.checkpoints import Checkpoint
@@ -110,7 +111,7 @@ def test_a_complete_folder_is_left_alone_and_other_changes_are_refused(cli, refu
     assert cli("resume", "r")[0] == cli("resume", "r", "train.epochs=100")[0] == 0
     assert "optimizer.lr cannot change" in refused("resume", "r", "optimizer.lr=1")
     assert "cosine" in refused("resume", "r", "train.epochs=200")
-    assert "below" in refused("resume", "r", "train.epochs=5")
+    assert "cosine" in refused("resume", "r", "train.epochs=5")
     assert "already holds results" in refused("hydra.run.dir=r")
     assert contents("r") == before
 
@@ -295,3 +296,25 @@ def test_a_dict_with_numbers_for_keys_reaches_the_users_code_after_a_resume():
     (run,) = train_all(*loss, "train.epochs=2")
     assert "2: 0.5" in (run.folder / ".hydra/config.yaml").read_text()
     assert runner.resume(run.folder, "train.epochs=4").epochs == 4
+
+
+def test_more_epochs_than_a_history_holds_get_a_hint_that_resume_takes(cli, refused, monkeypatch):
+    runner.run("train.epochs=10", "train.log_every=2", "hydra.run.dir=r")
+    assert "below" in refused("resume", "r", "train.epochs=5")
+    monkeypatch.setattr(limits, "HISTORY_ROWS", limits.Limit(20, "history rows"))
+    assert "use at most train.epochs=40," in refused("resume", "r", "train.epochs=1000")
+    assert cli("resume", "r", "train.epochs=40")[0] == 0 and runner.load("r").epochs == 40
+
+
+@pytest.mark.parametrize(
+    ("launch", "hint"),
+    [
+        ("train.epochs=5", "add train.epochs=N, with N above 5."),
+        ("train.epochs=5 scheduler=cosine", "start again"),
+        ("-m train.epochs=5,6", "start again"),
+        ("optimizer.lr=0 train.patience=2", "more epochs would change nothing"),
+    ],
+)
+def test_a_complete_folder_suggests_more_epochs_only_where_they_work(cli, launch, hint):
+    assert cli(*launch.split(), "hydra.run.dir=r", "hydra.sweep.dir=r")[0] == 0
+    assert hint in cli("resume", "r")[1]

@@ -120,6 +120,15 @@ def test_rates_that_throw_the_weights_about_do_not_count(outcomes):
     assert chosen(Run(VALIDATED_MOONS, **NETWORK)) == pytest.approx(0.01, rel=0.35)
 
 
+def test_a_first_jump_that_happens_to_suit_the_validation_rows_does_not_count(outcomes):
+    def history(rate):
+        """As on separable classes: the larger the weights, the lower the validation loss."""
+        return {"objective": [9, 1 + distance(rate, 0.1), 1], "val_loss": [20, 9, 1 / (1 + rate)]}
+
+    outcomes(history)
+    assert 0.03 < chosen(Run(VALIDATED_MOONS, **NETWORK)) < 0.2
+
+
 def test_the_chosen_rate_scores_about_as_well_as_any_on_the_validation_rows():
     train = {"epochs": 100, "patience": 20}
     run = Run(MOONS | {"rows": 300, "val": 0.5}, optimizer={"name": "adam"}, train=train, **NETWORK)
