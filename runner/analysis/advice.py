@@ -81,7 +81,8 @@ def _optimum_beats_constant(e: Evidence) -> bool:
 def _towards_best_validation(diagnosis: Name, e: Evidence, learned: bool) -> list[str]:
     """Training on may overfit here, so early stopping goes with any change."""
     config = e.config
-    epochs = _more_epochs(diagnosis, e) if e.validation_gains else config.train.epochs
+    gains = e.validation_gains and diagnosis != "plateaued"
+    epochs = _more_epochs(diagnosis, e) if gains else config.train.epochs
     if learned and _can_keep_rate(diagnosis, e):
         # The same steps and then more, with the best weights kept, cannot end worse.
         overrides = _epochs(e, epochs)

@@ -87,6 +87,7 @@ NEW_RATE = "optimizer.lr=auto train.epochs=1000"
         ),
         ([FALLING, LEVEL], {}, "plateaued", ""),
         ([FALLING, LEVEL + T / 50], {}, "plateaued", ""),
+        ([FALLING, np.interp(T, [0, 0.8, 1], [1, 0.2, 0.22])], {}, "plateaued", ""),
         ([CRAWLING, CRAWLING], {}, "still_improving", f"{NEW_RATE} train.patience=100"),
         ([CRAWLING, CRAWLING], AUTO, "still_improving", ""),
         ([BOUNCING, BOUNCING], {}, "oscillating", f"{NEW_RATE} train.patience=100"),
