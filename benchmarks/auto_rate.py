@@ -13,7 +13,7 @@ from benchmarks.timing import RUNNER, header, process, row, times
 from benchmarks.training_alone import planned
 from runner.data.load import Loader
 from runner.runs.first_state import first_state
-from runner.runs.setup import Setups
+from runner.setup.cache import Setups
 
 CASES = [
     "task=linear",

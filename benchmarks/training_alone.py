@@ -15,8 +15,8 @@ from runner.config.compose import Composer
 from runner.data.load import Loader
 from runner.parallel import processes, sharing
 from runner.runs.first_state import first_state
-from runner.runs.setup import Setups
-from runner.runs.work import Work, in_process
+from runner.setup.cache import Setups
+from runner.runs.slices import Work, in_process
 from runner.sweeps import grouping
 from runner.sweeps.request import Request
 

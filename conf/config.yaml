@@ -12,6 +12,7 @@ defaults:
 seed: 0  # start values and shuffling
 rank_by: loss  # what ranks and stops runs: loss, a metric such as accuracy, or MODULE.FUNCTION
 metrics: []    # your own functions of (output, target), beside the built-in metrics
+callbacks: []  # your own functions of (model, writer, step), called at each history row
 lesson: null   # what a study teaches
 
 dataset:
@@ -26,12 +27,16 @@ dataset:
 
 train:
   epochs: 100
+  steps: null       # a budget in optimizer steps instead; patience and warm-up then count steps
   batch_size: null  # null: all rows
+  accumulate: 1     # batches for each step
   shuffle: true
   log_every: null   # epochs between history rows; null: ceil(epochs / 2000)
+  eval_every: null  # steps between history rows instead; null: a twentieth of `steps`
   patience: null    # stop after this many epochs without a better rank_by, and keep the best weights
   tolerance: null   # stop once the gradient is this small, the classes separate, or the loss stalls
-  dtype: float32
+  dtype: float32    # null leaves your module and tensors as they are
+  precision: null   # bf16: train under autocast
   device: cpu
 
 sweep:

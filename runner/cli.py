@@ -12,7 +12,7 @@ from typing import NoReturn
 from runner.display.text import plain, short
 from runner.errors import Unfinished, UserError, command
 
-_COMMANDS = ("predict", "resume", "extend", "report", "list")  # any other line trains
+_COMMANDS = ("predict", "resume", "extend", "report", "export", "list")  # any other line trains
 
 
 def entry() -> NoReturn:

@@ -13,6 +13,10 @@ class UserError(Exception):
     """A mistake in the config, the data or a folder. The message names the cause and the fix."""
 
 
+class Unrepeatable(UserError):
+    """A run cannot go on from its stored state, and must not start again unasked."""
+
+
 class Unfinished(Exception):
     """Something, such as a full disk, stopped the work. What was saved can be resumed."""
 

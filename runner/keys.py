@@ -35,6 +35,10 @@ def _list_of(value: Any, accepts: Callable[[Any], bool]) -> bool:
     return isinstance(value, list) and len(value) > 0 and all(map(accepts, value))
 
 
+def _is_section(value: Any) -> bool:
+    return isinstance(value, Mapping)
+
+
 def _matrix(value: Any) -> bool:
     rows = _list_of(value, lambda row: _list_of(row, _number))
     return rows and len({len(row) for row in value}) == 1
@@ -74,6 +78,16 @@ Names = Annotated[
         lambda v: tuple(map(str, _listed(v))),
     ),
 ]
+Functions = Annotated[
+    tuple[Any, ...],
+    Rule(
+        "a list of functions, such as [mymodule.name]",
+        lambda v: (
+            v == [] or _list_of(_listed(v), lambda f: isinstance(f, str) or "_target_" in str(f))
+        ),
+        lambda v: tuple(_listed(v)),
+    ),
+]
 
 
 def checked(taker: Callable[..., Any], values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
@@ -89,12 +103,20 @@ def checked(taker: Callable[..., Any], values: Mapping[str, Any], prefix: str) -
             expects = " or ".join(rule.expects for rule in rules[key])
             shown = "null" if value is None else value
             raise UserError(f"{prefix}{key}={shown} is not valid. Use {expects}.")
-        if rule.section:
-            value = rule.section(**checked(rule.section, value, f"{prefix}{key}."))
+        if rule.section and isinstance(value, list):
+            value = tuple(
+                _section(rule, item, f"{prefix}{key}.{i}.") for i, item in enumerate(value)
+            )
+        elif rule.section:
+            value = _section(rule, value, f"{prefix}{key}.")
         arguments[key] = rule.convert(value)
     if missing := sorted(required - arguments.keys()):
         raise UserError(f"{prefix}{missing[0]} is missing. Add +{prefix}{missing[0]}=VALUE.")
     return arguments
+
+
+def _section(rule: Rule, values: Mapping[str, Any], prefix: str) -> Any:
+    return rule.section(**checked(rule.section, values, prefix))
 
 
 def keys_of(taker: Callable[..., Any]) -> set[str]:
@@ -118,8 +140,11 @@ def _rules(hint: Any) -> list[Rule]:
         return [rule for argument in arguments for rule in _rules(argument)]
     if origin is Literal:
         return [Rule(" or ".join(arguments), lambda value: value in arguments)]
+    if origin is tuple and is_dataclass(arguments[0]):
+        expects = "a list of sections, such as [{KEY:VALUE}]"
+        return [Rule(expects, lambda v: v == [] or _list_of(v, _is_section), section=arguments[0])]
     if is_dataclass(hint):
-        return [Rule("a section of keys", lambda value: isinstance(value, Mapping), section=hint)]
+        return [Rule("a section of keys", _is_section, section=hint)]
     if hint is NoneType:
         return [Rule("null", lambda value: value is None)]
     if hint is bool:

@@ -18,8 +18,10 @@ class Limit:
 
 RUNS = Limit(100_000, "runs in a sweep")
 EPOCHS = Limit(100_000_000, "epochs")
+STEPS = Limit(1_000_000_000, "steps")
 HISTORY_ROWS = Limit(1_000_000, "history rows")
 ROWS = Limit(20_000_000, "rows")
+STREAMED_ROWS = Limit(1_000_000, "rows in a stream without a length")
 COLUMNS = Limit(10_000, "encoded columns")
 CELLS = Limit(500_000_000, "cells (rows times encoded columns)")
 CLASSES = Limit(1_000, "classes")

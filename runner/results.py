@@ -1,5 +1,6 @@
 """What `runner.run`, `runner.sweep` and `runner.load` return."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -59,11 +60,16 @@ class RunResult(Result):
         return _predict([self.folder], data, keep, dialect)
 
     def module(self) -> "nn.Module":
-        """The trained model with its scaling, as a torch module that runs without runner.
+        """The trained model, as a torch module that runs without runner.
 
-        It maps encoded inputs in their own units to predictions, or to logits.
+        It is your own module, if that got the data as given. Otherwise it includes the scaling,
+        and maps encoded inputs in their own units to predictions, or to logits.
         """
         return _module(self.folder)
+
+    def export(self, file: str | os.PathLike[str]) -> None:
+        """Write the model as one file that predicts by itself, frozen weights included."""
+        _export(self.folder, Path(file))
 
     def __repr__(self) -> str:
         state = self.diagnosis or self.status
@@ -137,6 +143,9 @@ class LoneModel:
     def module(self) -> "nn.Module":
         return _module(self.path)
 
+    def export(self, file: str | os.PathLike[str]) -> None:
+        _export(self.path, Path(file))
+
 
 def load(folder: Path, trust: bool = False) -> RunResult | SweepResult | LoneModel:
     if trust:
@@ -164,6 +173,14 @@ def _module(path: Path) -> "nn.Module":
     from runner.predict import inference  # imports torch
 
     return inference.module(inference.usable_model(path), path)
+
+
+def _export(path: Path, file: Path) -> None:
+    from runner.predict import inference  # imports torch
+
+    if os.path.lexists(file):
+        raise UserError(f"{file} exists already. Choose another name.")
+    inference.usable_model(path).write(file)
 
 
 def _run(folder: Path, run: PlannedRun, plan: Plan) -> RunResult:

@@ -1,5 +1,6 @@
 """Finds the code that a `_target_` key names, and gives it the randomness of its run."""
 
+import copy
 import importlib
 import inspect
 import pkgutil
@@ -8,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,6 +21,8 @@ Value = TypeVar("Value")
 # The generators belong to the whole process, so one thread uses them at a time.
 _GENERATORS = threading.RLock()
 
+_HYDRAS_KEYS = ("_target_", "_args_", "_partial_", "_recursive_", "_convert_")
+
 
 def search_in(directory: Path) -> None:
     """Let targets name modules in `directory`."""
@@ -28,7 +32,9 @@ def search_in(directory: Path) -> None:
 
 
 def locate(group: str, target: str) -> Callable[..., Any]:
-    key = f"{group}: {target}" if group == "metrics" else f"{group}._target_={target}"
+    key = (
+        f"{group}: {target}" if group in ("metrics", "callbacks") else f"{group}._target_={target}"
+    )
     if not all(part.isidentifier() for part in target.split(".")) or "." not in target:
         raise UserError(f"{key} must name a module and something in it, as in mymodule.Name.")
     try:
@@ -51,6 +57,35 @@ def locate(group: str, target: str) -> Callable[..., Any]:
         raise UserError(f"{key} is neither a class nor a function. Name one.")
     located: Callable[..., Any] = found
     return located
+
+
+def instantiated(key: str, value: Any) -> Any:
+    """A config's value, with each `_target_` inside it built as `hydra.utils.instantiate` would."""
+    if isinstance(value, list):
+        return [instantiated(f"{key}.{i}", item) for i, item in enumerate(value)]
+    if not isinstance(value, Mapping):
+        return value
+    if "_target_" not in value:
+        return {name: instantiated(f"{key}.{name}", item) for name, item in value.items()}
+    function = locate(key, str(value["_target_"]))
+    if value.get("_partial_"):
+        positional = instantiated(key, value.get("_args_", []))
+        return partial(function, *positional, **arguments(key, value))
+    return call(key, function, value)
+
+
+def call(key: str, function: Callable[..., Any], section: Mapping[str, Any], *first: Any) -> Any:
+    """With the arguments in its section of the config, after any `first` ones."""
+    positional = [*first, *instantiated(key, section.get("_args_", []))]
+    options = arguments(key, section)
+    check_call(key, function, options, len(positional))
+    return function(*positional, **options)
+
+
+def arguments(key: str, section: Mapping[str, Any]) -> dict[str, Any]:
+    """The keyword arguments in the section of a `_target_`. Each call builds them anew."""
+    given = {name: value for name, value in section.items() if name not in _HYDRAS_KEYS}
+    return instantiated(key, given) if section.get("_recursive_", True) else copy.deepcopy(given)
 
 
 def _resolved(target: str) -> Any:

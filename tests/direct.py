@@ -7,9 +7,8 @@ import numpy as np
 from runner.config import schema
 from runner.data.load import Loader
 from runner.runs.ending import Ending
-from runner.runs.first_state import first_state
-from runner.runs.setup import Setups
-from runner.training.loop import Loop
+from runner.setup.cache import Setups
+from runner.steppers import new_loop
 
 PLANE = {
     "name": "multivariate",
@@ -38,21 +37,21 @@ class Run:
         self.problem, self.recipe = self.setup.problem, self.setup.recipe(self.config)
 
     def start(self, *rates):
-        """A stack with a run at each rate, or else at the config's own."""
-        count = len(rates) or 1
-        state = first_state(self.setup, [self.recipe] * count, [0] * count)
-        for k, rate in enumerate(rates):
-            state.settings["lr"][k] = rate
-        return state
+        """A state at each rate, or else at the config's own."""
+        states = [self.setup.first_state(self.recipe, 0) for _ in rates or [None]]
+        for state, rate in zip(states, rates, strict=False):
+            state.settings = state.settings | {"lr": rate}
+        return states
+
+    def loop(self, *rates):
+        return new_loop(self.problem, self.recipe, self.start(*rates))
 
     def train(self, *rates):
         """The ending of each run."""
-        loop = Loop(self.problem, self.recipe, self.start(*rates))
-        pieces, endings = loop.advance(), []
-        for k in range(len(loop.state)):
-            state = loop.state.run(k)
+        loop = self.loop(*rates)
+        pieces, endings = loop.advance(self.recipe.steps), []
+        for k, state in enumerate(loop.saved()):
             history = {name: np.concatenate([p[name][:, k] for p in pieces]) for name in pieces[0]}
-            kept = history["epoch"] <= (int(state.stop_epoch) if state.stop else np.inf)
-            history = {name: values[kept] for name, values in history.items()}
+            history = self.recipe.up_to(state.watched_step, history) if state.stop else history
             endings.append(Ending(self.problem, self.recipe, state, history))
         return endings

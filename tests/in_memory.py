@@ -2,6 +2,7 @@
 
 import io
 import random
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,12 +12,10 @@ from torch import nn
 
 from runner.config import schema
 from runner.data.load import Loader
-from runner.runs.first_state import first_state
-from runner.runs.setup import Setups
+from runner.setup.cache import Setups
+from runner.steppers import new_loop, stacks
 from runner.store.plan import PlannedRun
 from runner.sweeps import grouping
-from runner.training.loop import Loop
-from runner.training.problem import shuffled
 from runner.training.state import State
 
 ROWS = 36  # 27 of which train
@@ -45,7 +44,7 @@ def rows(kind):
 def tree(kind="numbers", **sections):
     """A config, with these sections laid over a small one. A name stands for a section."""
     base = {
-        "dataset": {"_target_": "in_memory.rows", "kind": kind, "val": 0.25},
+        "dataset": {"_target_": "in_memory.rows", "kind": kind, "val": 0.25, "standardize": "auto"},
         "model": {"name": "linear"},
         "loss": {"name": "auto"},
         "optimizer": {"name": "sgd", "lr": 0.02},
@@ -66,11 +65,11 @@ class Trained:
     state_dict: dict
     stack_size: int = 1
     setup: object = None
-    theta: object = None
+    stacked: bool = False  # whether each step was one call for all the runs
 
 
 def train(*trees, setups=None, stored_at=None, first_planned=None):
-    """The runs, stacked as a sweep would stack them.
+    """The runs, grouped as a sweep would group them.
 
     With `stored_at`, training goes on from the bytes stored at that epoch, as in a new process.
     Until then the plan was for `first_planned` epochs.
@@ -80,26 +79,22 @@ def train(*trees, setups=None, stored_at=None, first_planned=None):
     found = {}
     for stack in (planned.runs for planned in grouping.partition(runs, setups)):
         configs = [run.config for run in stack]
-        setup, seeds = setups.get(configs[0]), [config.seed for config in configs]
-        problem, recipes = setup.problem.for_seed(seeds[0]), list(map(setup.recipe, configs))
-        state, records = first_state(setup, recipes, seeds), []
+        setup = setups.get(configs[0])
+        recipe, rows = setup.recipe(configs[0]), []
+        problem = setup.stackable(recipe)[0] if len(stack) > 1 else setup.problem
+        states = [setup.first_state(setup.recipe(config), config.seed) for config in configs]
         if stored_at:
             epochs = first_planned or configs[0].train.epochs
-            first = setup.recipe(
-                schema.parse(schema.patched(stack[0].tree, "train.epochs", epochs))
-            )
-            loop = Loop(problem, first, state)
-            records += loop.advance(until=stored_at * first.steps_per_epoch(problem))
-            state = _stored_and_read(loop.state)
-        loop = Loop(problem, recipes[0], state)
-        records += loop.advance()
-        for k, run in enumerate(stack):
-            history = {
-                name: np.concatenate([r[name][:, k] for r in records]) for name in records[0]
-            }
-            theta = loop.state.theta[k]
-            state_dict = problem.network.state_dict(theta)
-            found[run.name] = Trained(history, state_dict, len(stack), setup, theta)
+            first = schema.parse(schema.patched(stack[0].tree, "train.epochs", epochs))
+            loop = new_loop(problem, setup.recipe(first), states)
+            rows += loop.advance(stored_at * recipe.per_unit)
+            states = list(map(_stored_and_read, loop.saved()))
+        stacked, loop = stacks(problem, recipe, states), new_loop(problem, recipe, states)
+        rows += loop.advance(recipe.steps)
+        for k, (run, state) in enumerate(zip(stack, loop.saved(), strict=True)):
+            history = {name: np.concatenate([r[name][:, k] for r in rows]) for name in rows[0]}
+            state_dict = setup.problem.models(recipe, [state.seed], [state.kept]).state_dict(0)[0]
+            found[run.name] = Trained(history, state_dict, len(stack), setup, stacked)
     return [found[run.name] for run in runs]
 
 
@@ -118,6 +113,12 @@ def tensors(data, split="train"):
     """A split's inputs and targets, as a user would give them to torch."""
     x, y = torch.tensor(data.x[split].T), torch.tensor(data.y[split])
     return x.reshape(len(x), *data.schema.shape), y.long() if data.schema.outputs > 1 else y
+
+
+def shuffled(count, seed, epoch):
+    """The order of an epoch's rows, as the manual states it."""
+    generator = torch.Generator().manual_seed(zlib.crc32(f"{seed} epoch {epoch}".encode()))
+    return torch.randperm(count, generator=generator)
 
 
 def plain_loop(config, data, module, criterion, optimizer, scheduler=None):

@@ -17,11 +17,11 @@ import runner
 from runner import usercode
 from runner.config.compose import Composer
 from runner.data.load import Loader
-from runner.runs.setup import Setups
+from runner.setup.cache import Setups
 from runner.store.plan import Plan
 from runner.sweeps import grouping
 from runner.sweeps.request import Request
-from runner.sweeps.trainer import Trainer
+from runner.sweeps.training import Sweep
 
 ROOT = Path(__file__).parents[1]
 TASKS = ("linear", "multivariate", "logistic", "plane", "blobs")
@@ -47,7 +47,7 @@ def train_all(*overrides):
     stacks = grouping.partition(plan.runs, setups)
     folder.mkdir()
     plan.write(folder)
-    Trainer(folder, plan, setups).train(stacks, {run.name for run in plan.runs})
+    Sweep(folder, plan, setups).train(stacks, {run.name for run in plan.runs})
     return sorted(runner.load(folder).runs, key=lambda run: run.folder.name)
 
 

@@ -14,8 +14,9 @@ from runner.parts.optimizers import OPTIMIZERS
 from runner.parts.schedules import SCHEDULES
 
 LAYERS = [
-    *("errors", "limits", "keys", "usercode", "tables", "parts", "config", "data", "training"),
-    *("analysis", "store", "display", "runs", "parallel", "sweeps", "predict"),
+    *("errors", "limits", "keys", "usercode", "torch_internals", "tables", "parts", "config"),
+    *("data", "sources", "training", "stacking", "linear", "steppers", "tuning", "analysis"),
+    *("store", "display", "setup", "runs", "parallel", "sweeps", "predict"),
     *("results", "commands", "api", "cli"),
 ]
 REGISTRIES = LOSSES, MODELS, OPTIMIZERS, SCHEDULES

@@ -8,7 +8,7 @@ categorical: null
 missing: fill
 missing_values: null
 max_categories: null
-standardize: true
+standardize: auto  # unless your own module gets arrays
 whiten: true
 val: 0.15
 test: 0.15

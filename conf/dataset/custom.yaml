@@ -1,4 +1,5 @@
-# Your own function, which returns (x, y) or a data frame. Give it arguments with +dataset.NAME=,
+# Your own function, which returns a torch Dataset or DataLoader, (x, y), a data frame, or a dict of
+# those under train, val and test. Give it arguments with +dataset.NAME=,
 # or with +dataset.arguments.NAME= if that is one of the keys below.
 name: custom
 _target_: null
@@ -16,7 +17,7 @@ date_format: null
 totals: null
 group: null
 time: null
-standardize: true
+standardize: auto  # unless your own module gets arrays
 whiten: true
 val: 0.15
 test: 0.15

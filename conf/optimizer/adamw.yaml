@@ -6,3 +6,4 @@ beta2: 0.999
 eps: 1e-8
 weight_decay: 0.01
 clip: null  # the largest gradient norm
+groups: []  # such as [{match: 'head.*', lr_scale: 10}, {match: '*.bias', weight_decay: 0}]

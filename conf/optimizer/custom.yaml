@@ -4,6 +4,7 @@ name: custom
 _target_: null
 lr: 0.01
 clip: null  # the largest gradient norm
+groups: []  # such as [{match: 'head.*', lr_scale: 10}, {match: '*.bias', weight_decay: 0}]
 momentum: null
 nesterov: null
 weight_decay: null

@@ -1,7 +1,8 @@
 """The overrides to try next. They aim at the validation score, and never look at the test rows.
 
 Advice comes to an end because it only moves one way. It adds epochs while they pay, up to a limit,
-and each of its other changes is made at most once for a given number of epochs.
+and each of its other changes is made at most once for a given number of epochs. Where the budget
+is `train.steps`, read steps for epochs.
 """
 
 import math
@@ -11,7 +12,7 @@ import numpy as np
 from runner.analysis import curves
 from runner.analysis.diagnosis import COMPLETE, Name
 from runner.analysis.evidence import Evidence
-from runner.analysis.landscape import Spectrum
+from runner.linear.landscape import Spectrum
 from runner.training.state import Stop
 
 _LEAST_STEPS = 1000  # enough for a well-scaled problem at a good rate
@@ -56,7 +57,7 @@ def _after_complete_training(e: Evidence, learned: bool) -> list[str]:
     if learned:
         return []
     overrides = [*_rescaling(e), *_rate(e, "auto")]
-    return [*overrides, *_early_stopping(e, e.config.train.epochs)] if overrides else []
+    return [*overrides, *_early_stopping(e, e.config.train.budget)] if overrides else []
 
 
 def _has_memorised(e: Evidence) -> bool:
@@ -82,7 +83,7 @@ def _towards_best_validation(diagnosis: Name, e: Evidence, learned: bool) -> lis
     """Training on may overfit here, so early stopping goes with any change."""
     config = e.config
     gains = e.validation_gains and diagnosis != "plateaued"
-    epochs = _more_epochs(diagnosis, e) if gains else config.train.epochs
+    epochs = _more_epochs(diagnosis, e) if gains else config.train.budget
     if learned and _can_keep_rate(diagnosis, e):
         # The same steps and then more, with the best weights kept, cannot end worse.
         overrides = _epochs(e, epochs)
@@ -116,7 +117,7 @@ def _towards_least_loss(diagnosis: Name, e: Evidence) -> list[str]:
     elif config.optimizer.lr != "auto" or diagnosis == "untrained" or _more_would_pay(e):
         epochs = _more_epochs(diagnosis, e)
     else:
-        epochs = config.train.epochs
+        epochs = config.train.budget
     overrides = [*_rescaling(e), *_rate(e, rate), *_epochs(e, epochs)]
 
     needs_falling_rate = e.restless or (diagnosis == "oscillating" and rate == "auto")
@@ -126,7 +127,8 @@ def _towards_least_loss(diagnosis: Name, e: Evidence) -> list[str]:
         overrides += config.scheduler.falling_over(epochs)
     if e.validated:
         return overrides
-    if overrides and not config.model.linear and e.rows["train"] >= _LEAST_ROWS_TO_SPLIT:
+    can_split = e.can_split and e.rows["train"] >= _LEAST_ROWS_TO_SPLIT
+    if overrides and not config.model.linear and can_split:
         return [*overrides, *_holding_out(e, epochs)]
     return [*overrides, "train.patience=null"] if e.stop == Stop.PATIENCE else overrides
 
@@ -144,13 +146,13 @@ def _more_would_pay(e: Evidence) -> bool:
 
 
 def _more_epochs(diagnosis: Name, e: Evidence) -> int:
-    planned, rate_is_new = e.config.train.epochs, e.config.optimizer.lr != "auto"
-    least = math.ceil(_LEAST_STEPS / e.steps_per_epoch)
+    planned, rate_is_new = e.config.train.budget, e.config.optimizer.lr != "auto"
+    least = math.ceil(_LEAST_STEPS / e.steps_per_unit)
     if e.stop == Stop.STALLED:  # a falling rate comes with this, and must not take for ever to fall
-        return _rounded_up(max(_GROWTH * e.history["epoch"][-1], least))
+        return _rounded_up(max(_GROWTH * e.times[-1], least))
     if diagnosis == "diverged" or (diagnosis == "untrained" and planned and not rate_is_new):
         return planned
-    if e.stop != Stop.NOT_YET or (rate_is_new and planned * e.steps_per_epoch >= _MANY_STEPS):
+    if e.stop != Stop.NOT_YET or (rate_is_new and planned * e.steps_per_unit >= _MANY_STEPS):
         return planned
     return _within_limits(e, max(_GROWTH * planned, least))
 
@@ -168,11 +170,11 @@ def _from_curvature(e: Evidence, spectrum: Spectrum) -> tuple[float, int]:
         needed_by_own = _epochs_needed(e, spectrum, own)
         if needed_by_own <= _AS_GOOD * needed:
             rate, needed = own, needed_by_own
-    most = _MOST_GROWTH * max(e.config.train.epochs, _FEW_EPOCHS)
+    most = _MOST_GROWTH * max(e.config.train.budget, _FEW_EPOCHS)
     if rate == own and not e.rescaling:  # these epochs have just proved too few
         if not _more_would_pay(e):
-            return rate, e.config.train.epochs
-        needed = max(needed, 2 * e.config.train.epochs)
+            return rate, e.config.train.budget
+        needed = max(needed, 2 * e.config.train.budget)
     return rate, _within_limits(e, _rounded_up(min(needed, most)))
 
 
@@ -185,7 +187,7 @@ def _epochs_needed(e: Evidence, spectrum: Spectrum, rate: float) -> float:
 
 def _within_limits(e: Evidence, epochs: int) -> int:
     """Never fewer than the run had."""
-    return max(e.config.train.epochs, min(epochs, _MOST_STEPS // e.steps_per_epoch))
+    return max(e.config.train.budget, min(epochs, _MOST_STEPS // e.steps_per_unit))
 
 
 def _rescaling(e: Evidence) -> list[str]:
@@ -197,7 +199,7 @@ def _rate(e: Evidence, rate: float | str) -> list[str]:
 
 
 def _epochs(e: Evidence, epochs: int) -> list[str]:
-    return [] if epochs == e.config.train.epochs else [f"train.epochs={epochs}"]
+    return [] if epochs == e.config.train.budget else [f"{e.config.train.budget_key}={epochs}"]
 
 
 def _early_stopping(e: Evidence, epochs: int) -> list[str]:
@@ -209,7 +211,7 @@ def _early_stopping(e: Evidence, epochs: int) -> list[str]:
 
 def _patience_needed(e: Evidence) -> int:
     """A patience that outlasts every pause on the way to the best validation score."""
-    errors, epochs = e.curve("val")[1:], e.history["epoch"][1:]
+    errors, epochs = e.curve("val")[1:], e.times[1:]
     best_before = np.fmin.accumulate(np.append(np.inf, errors))[:-1]
     pauses = np.diff(epochs[errors < best_before], prepend=0)
     return _rounded_up(pauses.max(initial=_LEAST_PATIENCE))

@@ -44,7 +44,7 @@ class _Finding(NamedTuple):
 def diagnose(e: Evidence) -> Diagnosis:
     name, sentence = _how_training_ended(e)
     lines = [sentence, *_about_the_optimum(e, name), *_about_the_rate(e)]
-    if name == "diverged":
+    if name == "diverged" or not e.constant_scores:
         return Diagnosis(name, lines, None)
 
     split = e.no_better_than_constant("val", "test", "train")
@@ -72,8 +72,7 @@ def _how_training_ended(e: Evidence) -> _Finding:
 def _diverged(e: Evidence) -> _Finding | None:
     if e.stop != Stop.DIVERGED:
         return None
-    epoch = e.history["epoch"][-1]
-    return _Finding("diverged", f"The loss blew up by epoch {epoch:,.0f}: the steps are too large.")
+    return _Finding("diverged", f"The loss blew up by {e.moment(-1)}: the steps are too large.")
 
 
 def _overfitting(e: Evidence) -> _Finding | None:
@@ -92,7 +91,7 @@ def _overfitting(e: Evidence) -> _Finding | None:
     scores = e.history[f"val_{e.rank_by}"]
     return _Finding(
         "overfitting",
-        f"The validation {e.rank_by} was best at epoch {e.history['epoch'][best]:,.0f} "
+        f"The validation {e.rank_by} was best at {e.moment(best)} "
         f"({scores[best]:.4g}) and has worsened to {scores[row]:.4g}.",
     )
 
@@ -121,16 +120,16 @@ def _kept_the_best(e: Evidence) -> _Finding | None:
     """Early stopping went back to better weights, and not because training had gone wrong."""
     if e.row == len(e.objective) - 1 or e.loss_has_doubled:
         return None
-    epoch = f"epoch {e.at_end('epoch'):,.0f}"
+    moment = e.moment(e.row)
     if e.validated and (e.stop != Stop.NOT_YET or not e.validation_gains):
         return _Finding(
             "stopped_early",
-            f"It stopped at the best validation {e.rank_by}: the weights are those of {epoch}, "
-            "and no later epoch did better.",
+            f"It stopped at the best validation {e.rank_by}: the weights are those of {moment}, "
+            f"and no later {e.config.train.axis} did better.",
         )
     if e.stop == Stop.PATIENCE and not _has_target(e):
         return _Finding(
-            "converged", f"The {e.rank_by} has levelled off; the weights are those of {epoch}."
+            "converged", f"The {e.rank_by} has levelled off; the weights are those of {moment}."
         )
     return None
 
@@ -178,8 +177,8 @@ def _validation_plateau(e: Evidence) -> _Finding | None:
     best, scores = 1 + int(np.argmin(val[1:])), e.history[f"val_{e.rank_by}"]
     return _Finding(
         "plateaued",
-        f"The validation {e.rank_by} has stopped improving: it was best at epoch "
-        f"{e.history['epoch'][best]:,.0f} ({scores[best]:.4g}), and ended at {scores[-1]:.4g}.",
+        f"The validation {e.rank_by} has stopped improving: it was best at "
+        f"{e.moment(best)} ({scores[best]:.4g}), and ended at {scores[-1]:.4g}.",
     )
 
 

@@ -8,9 +8,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from runner.analysis import curves
-from runner.analysis.landscape import Spectra, Spectrum
-from runner.analysis.optimum import Solution
 from runner.config.schema import Config
+from runner.linear.landscape import Spectra, Spectrum
+from runner.linear.optimum import Solution
 from runner.parts.loss import Loss
 from runner.parts.optimizers import Optimizer
 from runner.tables.table import Array
@@ -19,7 +19,6 @@ from runner.training.state import Stop
 # The gap at which a run has arrived: this share of the optimum's loss, or of a constant guess's.
 _GAP_OF_OPTIMUM, _GAP_OF_CONSTANT = 1e-3, 1e-5
 _ROUNDED_ZERO = 1e-20  # of a constant guess's loss: the square of float64's rounding, with room
-_NEAR = 0.01  # of the largest contribution to the outputs, that a weight's error may move them by
 _SAME_SCORE = 1e-5  # of a constant guess's error; float32 blurs smaller differences
 _LEAST_RISE = 0.01  # of a constant guess's loss, since near 0 any spike is many times the loss
 _BADLY_SCALED = 200  # a condition number at which plain descent needs about 1,000 steps
@@ -39,17 +38,19 @@ class Evidence:
     optimizer: Optimizer  # with `auto` decided
     loss: Loss
     rows: dict[str, int]  # by split
-    steps_per_epoch: int
+    can_split: bool  # whether `dataset.val` could hold training rows out
+    steps_per_unit: int  # of the budget: an epoch, or a step
     restless: bool  # whether steps at a constant rate never shrink to nothing
 
     history: dict[str, Array]
+    times: Array  # of its rows, in the unit of the budget
     row: int  # of the saved weights
     stop: Stop
 
     rank_by: str
     sign: int  # that makes a lower `rank_by` better
     scores: dict[str, float | None]  # of the saved weights, by names such as val_auc
-    constant_scores: dict[str, float]  # of a constant guess
+    constant_scores: dict[str, float]  # of a constant guess, where one is known
     least_losses: dict[str, float]  # of perfect answers, by split
 
     solution: Solution
@@ -66,9 +67,18 @@ class Evidence:
     def at_end(self, column: str) -> float:
         return float(self.history[column][self.row]) if column in self.history else math.nan
 
+    def moment(self, row: int) -> str:
+        """Such as "epoch 12"."""
+        axis = self.config.train.axis
+        return f"{axis} {self.history[axis][row]:,.0f}"
+
     def error(self, split: str, metric: str, score: Values) -> Values:
-        """The score on a scale where a constant guess has 1 and perfect answers have 0."""
-        constant = self.constant_scores[f"{split}_{metric}"]
+        """The score on a scale where perfect answers have 0, and a constant guess has 1.
+
+        Where no constant guess is known, the untrained model stands in for it.
+        """
+        name = f"{split}_{metric}"
+        constant = self.constant_scores[name] if self.constant_scores else self.history[name][0]
         sign, perfect = 1, self.least_losses[split]
         if metric != "loss":
             sign, perfect = self.sign, 0 if self.sign > 0 else 1
@@ -91,7 +101,7 @@ class Evidence:
 
     def no_better_than_constant(self, *splits: str) -> str | None:
         """The first of `splits` on which a constant guess scores as well as the saved weights."""
-        for split in splits:
+        for split in splits if self.constant_scores else ():
             score = self.scores.get(f"{split}_{self.rank_by}")
             if score is not None and self.error(split, self.rank_by, score) >= 1 - _SAME_SCORE:
                 return split
@@ -162,14 +172,3 @@ class Evidence:
         if overrides and _WORTH_RESCALING * after.condition < spectra.trained.condition:
             return Rescaling(overrides, after)
         return None
-
-
-def weights_are_near(weights: Array, best: Array, input_sizes: Array, spread: float) -> bool:
-    """Each weight counts by how far it moves the outputs, whose usual size is `spread`.
-
-    A small gap does not show this: along a flat direction, weights far apart have the same loss.
-    """
-    if len(weights) > 1:  # a softmax ignores a shift common to all classes, and `best` has none
-        weights = weights - weights.mean(0)
-    largest = max((abs(best) * input_sizes).max(), spread)
-    return bool((abs(weights - best) * input_sizes).max() <= _NEAR * largest)

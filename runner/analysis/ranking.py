@@ -18,7 +18,7 @@ _ROUNDING = 1e-6  # relative differences below this are float32's, not the runs'
 _SAME_DATA = (
     *("seed", "fold", "standardize", "whiten", "features", "exclude", "categorical"),
     *("numeric", "missing", "missing_values", "max_categories", "match_case", "date_format"),
-    *("basic_reading", "scale_ids", "scale_indicators", "always_centre"),
+    *("basic_reading", "scale_indicators", "as_table", "input_scaling", "target_scaling"),
 )
 
 
@@ -127,7 +127,7 @@ class Setting:
         if not self.pruned:
             return self.mean if self.scores else None
         alive = (run.result for run in self.runs if run.result.status in ("pruned", "finished"))
-        scores = [each.last_score(self.metric) for each in alive if each.epochs <= self.epochs]
+        scores = [each.last_score(self.metric) for each in alive if each.length <= self.length]
         known = [score for score in scores if score is not None]
         return fmean(known) if known else None
 
@@ -141,10 +141,10 @@ class Setting:
         return trained.result.sign(self.metric) * score
 
     @property
-    def epochs(self) -> int:
+    def length(self) -> int:
         """How far it came. Older repeats of a pruned setting may have gone past its cut."""
-        cuts = [run.result.epochs for run in self.runs if run.result.status == "pruned"]
-        return min(cuts) if cuts else max(run.result.epochs for run in self.runs)
+        cuts = [run.result.length for run in self.runs if run.result.status == "pruned"]
+        return min(cuts) if cuts else max(run.result.length for run in self.runs)
 
     @cached_property
     def summary(self) -> dict[str, tuple[float, float | None]]:

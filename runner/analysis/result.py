@@ -16,7 +16,10 @@ METRIC_PREFIXES = (*SPLIT_PREFIXES, "gap")
 @dataclass(frozen=True)
 class Result:
     status: Status
-    epochs: int = 0
+    epochs: int = 0  # whole ones
+    steps: int | None = None
+    unit: str = "epoch"  # of its budget: epoch or step
+    axis: str = "epoch"  # the unit of its history
     lr: float | None = None
     momentum: float | None = None
     weight_decay: float | None = None
@@ -25,6 +28,7 @@ class Result:
     metrics: dict[str, float | None] = field(default_factory=dict)  # null where not finite
     baseline: dict[str, float | None] = field(default_factory=dict)  # of a constant guess
     best_epoch: int | None = None
+    best_step: int | None = None
     stopped_by: str | None = None
     weights: dict[str, Weight] | None = None
     bias: Weight | None = None
@@ -32,6 +36,8 @@ class Result:
     classes: list[Any] | None = None
     confusion: list[list[int]] | None = None  # actual by predicted, on the last of the splits
     rows: dict[str, int] = field(default_factory=dict)
+    batch_size: int | None = None  # of a loader, which has its own
+    as_given: bool = False  # whether the model got the data untouched
     incomplete: int = 0  # the dropped rows that had a missing value
     splits_file: str | None = None  # beside plan.json: the split of each row
     rows_checksum: int | None = None  # of the targets on which it is ranked
@@ -46,6 +52,25 @@ class Result:
     notes: list[str] = field(default_factory=list)
     alone_because: str | None = None  # why it could not share a stack
     error: str | None = None
+
+    @property
+    def length(self) -> int:
+        """How far it came, in the unit of its budget."""
+        return (self.steps or 0) if self.unit == "step" else self.epochs
+
+    @property
+    def time(self) -> int:
+        """The same on its history's axis."""
+        return (self.steps or 0) if self.axis == "step" else self.epochs
+
+    @property
+    def best_time(self) -> int | None:
+        """Of the weights that early stopping kept."""
+        return self.best_step if self.axis == "step" else self.best_epoch
+
+    @property
+    def saved_time(self) -> int:
+        return self.time if self.best_time is None else self.best_time
 
     @property
     def ranking_split(self) -> str:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from runner.config.schema import TrainConfig
 from runner.data.prepared import Data
 from runner.tables.table import Array
+from runner.training.recipe import Recipe
 
 _MOST_POINTS = {"train": 1000, "val": 300, "test": 300}
 _GRID_STEPS = {1: 200, 2: 40}  # by number of inputs
@@ -24,10 +24,13 @@ class Scene:
     @classmethod
     def of(cls, data: Data, plot_inputs: bool = True) -> tuple["Scene", Array]:
         """The scene, and the inputs (D, Q) at which it needs a model's outputs."""
-        picked = {
-            split: np.linspace(0, len(y) - 1, min(len(y), _MOST_POINTS[split])).astype(int)
-            for split, y in data.y.items()
-        }
+        picked = {}
+        for split, y in data.y.items():
+            rows = (
+                np.flatnonzero(y != data.loss.ignored) if data.schema.outputs > 1 else range(len(y))
+            )
+            spread = np.linspace(0, len(rows) - 1, min(len(rows), _MOST_POINTS[split])).astype(int)
+            picked[split] = rows[spread] if isinstance(rows, np.ndarray) else spread
         x = np.hstack([data.x[split][:, rows] for split, rows in picked.items()])
         y = np.hstack([data.y[split][rows] for split, rows in picked.items()])
         counts = {split: len(rows) for split, rows in picked.items()}
@@ -50,10 +53,10 @@ class Scene:
         return dict(zip(self.counts, np.split(values, ends[:-1], axis=-1), strict=True))
 
 
-def frame_epochs(train: TrainConfig) -> frozenset[int]:
+def frame_steps(recipe: Recipe) -> frozenset[int]:
     """History rows to animate: dense at first, where a model moves fastest."""
-    rows = np.linspace(0, 1, _FRAMES) ** 3 * (train.epochs // train.interval)
-    return frozenset((np.ceil(rows).astype(int) * train.interval).tolist())
+    rows = np.linspace(0, 1, _FRAMES) ** 3 * (recipe.steps // recipe.per_row)
+    return frozenset((np.ceil(rows).astype(int) * recipe.per_row).tolist())
 
 
 def _padded(values: Array) -> tuple[float, float]:

@@ -1,11 +1,11 @@
 """Swept keys and their values: how they are grouped and written."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, TypeVar
 
 RATE = "optimizer.lr"
-EPOCHS = "train.epochs"
+EPOCHS, STEPS = "train.epochs", "train.steps"
 REPEAT_KEYS = ("seed", "dataset.seed", "dataset.fold")
 
 Item = TypeVar("Item")
@@ -46,3 +46,9 @@ def written_like(overrides: Iterable[str], change: str) -> str:
     if change.startswith(("+", "~")):
         return change
     return earlier.removesuffix(earlier.lstrip("+")) + change
+
+
+def budget_in(tree: Mapping[str, Any]) -> tuple[str, int]:
+    """The key that says how long a config trains, and its value."""
+    train = tree["train"]
+    return (EPOCHS, train["epochs"]) if train.get("steps") is None else (STEPS, train["steps"])

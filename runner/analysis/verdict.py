@@ -84,7 +84,7 @@ def _in_order(entries: list[Entry], metric: str) -> list[Setting]:
 
     def place(setting: Setting) -> tuple[float, ...]:
         if setting.pruned:
-            return setting.standing, -setting.epochs, setting.cost
+            return setting.standing, -setting.length, setting.cost
         lost_share = setting.lost / len(setting.runs)
         # While a sweep is unfinished, a mean over the easy folds must not beat one over them all.
         folds = len({rows[run.name] for run in setting.finished})

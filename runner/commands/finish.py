@@ -30,7 +30,7 @@ def finish(folder: Path, plan: Plan) -> Finished:
 
 def is_drawn(folder: Path, plan: Plan) -> bool:
     """Whether the pictures and the page show the results as they now are."""
-    last = folder / ("report.html" if plan.sweep else "fit.png")
+    last = folder / ("report.html" if plan.sweep else "loss.png")
     results = (folder / run.name / run_files.RESULT for run in plan.runs)
     return last.exists() and not any(_is_older(last, result) for result in results)
 
@@ -41,7 +41,7 @@ def redraw_runs(folder: Path, plan: Plan) -> None:
         place, result = folder / run.name, folder / run.name / run_files.RESULT
         if _is_older(place / "report.html", result):
             report.draw(place, report.alone(plan, run), page=True)
-        elif plan.sweep and _is_older(place / "fit.png", result):
+        elif plan.sweep and _is_older(place / "loss.png", result):
             report.draw(place, report.alone(plan, run))
 
 

@@ -9,6 +9,7 @@ from runner.data.load import GIVEN_ARRAYS, GIVEN_DATA, Loader
 from runner.display.text import amended
 from runner.store import files
 from runner.store.plan import Plan, PlannedRun
+from runner.tables.table import Table
 
 
 def store(data: Any, path: Path) -> list[str]:
@@ -58,6 +59,7 @@ def _columns_in_use(given: Path, runs: Sequence[PlannedRun], origin: Path) -> by
     datasets = {repr(run.tree["dataset"]): run for run in runs}
     for run in datasets.values():
         table = loader.rows(run.config.dataset)
+        assert isinstance(table, Table)
         columns = *table.features, table.target, table.group, table.time
         used |= {column.name for column in columns if column}
     kept = [at for at, name in enumerate(sheet.names) if name in used or not runs]

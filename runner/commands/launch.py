@@ -39,9 +39,9 @@ def launch(request: Request, flags: Sequence[str] = (), given: Path | None = Non
         _load_early(loader, example.config)
 
     from runner.commands import finish
-    from runner.runs.setup import Setups
+    from runner.setup.cache import Setups
     from runner.sweeps import grouping, plugins
-    from runner.sweeps.trainer import Trainer
+    from runner.sweeps.training import Sweep
 
     if (
         plan.sweep
@@ -66,7 +66,7 @@ def launch(request: Request, flags: Sequence[str] = (), given: Path | None = Non
         with _checking(folder, plan), hydra_job.as_job(runs[0]):
             stacks = grouping.partition(runs, setups)
 
-        with Trainer(folder, plan, setups).using(example.config.cluster.address) as trainer:
+        with Sweep(folder, plan, setups).using(example.config.cluster.address) as sweep:
             if given:
                 varies = any(axis.swept and axis.key.startswith("dataset") for axis in request.axes)
                 given_data.keep(given, folder, plan, None if varies else example)
@@ -74,9 +74,9 @@ def launch(request: Request, flags: Sequence[str] = (), given: Path | None = Non
                 plan.write(folder)
             if request.is_grid and not plugins.needs_launcher(request):
                 with hydra_job.as_job(runs[0]):
-                    trainer.train(stacks, {run.name for run in runs})
+                    sweep.train(stacks, {run.name for run in runs})
             else:
-                plugins.PluginLaunch(request, trainer).run()
+                plugins.PluginLaunch(request, sweep).run()
         return finish.finish(folder, plan)
 
 
@@ -85,7 +85,7 @@ def _load_early(loader: Loader, config: Config) -> None:
     with ThreadPoolExecutor(1) as pool:
         loading = pool.submit(loader.load, config)
         if not wait([loading], timeout=_QUICK_LOAD_SECONDS).done:
-            import_module("runner.sweeps.trainer")
+            import_module("runner.sweeps.training")
         loading.result()
 
 

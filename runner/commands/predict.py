@@ -40,7 +40,9 @@ def main(argv: Sequence[str]) -> int:
         sys.stdout.buffer.write(predictions.to_csv().encode())  # UTF-8 loses no label
         sys.stdout.flush()
     if isinstance(stored, results.RunResult) and stored.status != "finished":
-        console.remark(f"That run was {stored.status} at epoch {stored.epochs:,}, before its end.")
+        console.remark(
+            f"That run was {stored.status} at {stored.unit} {stored.length:,}, before its end."
+        )
     for remark in _remarks(predictions, isinstance(stored, results.SweepResult)):
         console.remark(remark)
     return 0

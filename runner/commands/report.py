@@ -47,7 +47,7 @@ def report(given: Sequence[Path]) -> Path:
     for folder, (root, plan) in located.items():
         if any((folder / run.name / run_files.RESULT).exists() for run in plan.runs):
             ready[folder] = plan
-            if not (folder / ("sweep.png" if plan.sweep else "fit.png")).exists():
+            if not (folder / ("sweep.png" if plan.sweep else "loss.png")).exists():
                 _draw_in_place(folder, root, plan, page=False)
     if not ready:
         raise UserError("None of these folders has a result yet. Finish them with `resume`.")

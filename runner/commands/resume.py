@@ -5,26 +5,27 @@ from dataclasses import replace
 from pathlib import Path
 
 from runner import limits, usercode
-from runner.analysis.values import EPOCHS, RATE
+from runner.analysis.values import EPOCHS, RATE, STEPS, budget_in, grouped
 from runner.commands import console, finish
 from runner.commands.finish import Finished
-from runner.config.schema import patched
+from runner.config.schema import code_in, patched
 from runner.data.load import Loader
 from runner.display.text import amended
 from runner.errors import UserError, command, counted, resumable
 from runner.runs import hydra_job
-from runner.runs.setup import Setups, setup_key
-from runner.store import budgets, folders, history, opening, run_files, sweeps, tensorboard
+from runner.setup.cache import Setups, setup_key
+from runner.store import budgets, files, folders, migrations, model, opening, run_files, sweeps
 from runner.store.plan import Plan, PlannedRun, locate
+from runner.store.runs import Writer
 from runner.store.trust import CLUSTER
-from runner.sweeps import grouping
-from runner.sweeps.trainer import Trainer
+from runner.sweeps import grouping, same_code
+from runner.sweeps.training import Sweep
 
 
 def main(argv: Sequence[str]) -> int:
     parser = console.parser("resume", "Finish an interrupted run or sweep, or train it for longer.")
     parser.add_argument("folder", metavar="FOLDER", type=Path)
-    keys = f"{EPOCHS}=N, {CLUSTER}=ADDRESS"
+    keys = f"{EPOCHS}=N, {STEPS}=N, {CLUSTER}=ADDRESS"
     parser.add_argument("changes", metavar="KEY=VALUE", nargs="*", default=[], help=keys)
     console.add_trust_flag(parser)
     args = parser.parse_intermixed_args(argv)
@@ -33,14 +34,14 @@ def main(argv: Sequence[str]) -> int:
 
 
 def resume(given: Path, arguments: Sequence[str], trust: bool = False) -> Finished:
-    epochs, address = _read_changes(arguments)
+    budget, address = _read_changes(arguments)
     if trust:
         opening.approve(given)
-    folder, plan, chosen = _planned(given, epochs)
+    folder, plan, chosen = _planned(given, budget)
     if not _pending(folder, chosen) and finish.is_drawn(folder, plan):
         return Finished(folder, [f"{given} is complete. {_next_step(folder, chosen)}"], True)
     with resumable(folder), folders.locked(folder):
-        _, plan, chosen = _planned(given, epochs)  # again, now that nobody else can write
+        _, plan, chosen = _planned(given, budget)  # again, now that nobody else can write
         return carry_on(folder, plan, address, chosen)
 
 
@@ -65,61 +66,71 @@ def carry_on(
     finished = finish.finish(folder, plan)
     if not given_up:
         return finished
-    remark = f"{counted(given_up, 'run')} diverged in the extra epochs, and kept the earlier model."
+    unit = pending[0].config.train.unit
+    remark = (
+        f"{counted(given_up, 'run')} diverged in the extra {unit}s, and kept the earlier model."
+    )
     succeeded = finished.succeeded and given_up < len(pending)
     return Finished(folder, [*finished.lines, "", remark], succeeded)
 
 
 def _next_step(folder: Path, runs: list[PlannedRun]) -> str:
     """For runs that have nothing left to train."""
-    results = [run_files.read_result(folder / run.name) for run in runs]
+    results, train = (
+        [run_files.read_result(folder / run.name) for run in runs],
+        runs[0].config.train,
+    )
     if all(result and result.stopped_by for result in results):
-        return "Training ended before its last epoch, so more epochs would change nothing."
-    if any(map(_why_epochs_are_fixed, runs)):
-        return "To train for longer, start again with more epochs."
-    return f"To train for longer, add {EPOCHS}=N, with N above {runs[0].config.train.epochs}."
+        return f"Training ended before its last {train.unit}, so more {train.unit}s would change nothing."
+    if any(map(_why_budget_is_fixed, runs)):
+        return f"To train for longer, start again with more {train.unit}s."
+    return f"To train for longer, add {train.budget_key}=N, with N above {train.budget}."
 
 
-def _why_epochs_are_fixed(run: PlannedRun) -> str | None:
-    scheduler = run.config.scheduler
-    if EPOCHS in run.values:
-        return f"This sweep compares values of {EPOCHS}. Start a new one instead."
+def _why_budget_is_fixed(run: PlannedRun) -> str | None:
+    scheduler, key = run.config.scheduler, run.config.train.budget_key
+    if key in run.values:
+        return f"This sweep compares values of {key}. Start a new one instead."
     if scheduler.depends_on_total:
         return (
-            f"{EPOCHS} cannot change under scheduler={scheduler.name}, whose rates "
+            f"{key} cannot change under scheduler={scheduler.name}, whose rates "
             "depend on the total. Start a new run."
         )
     return None
 
 
-def _read_changes(arguments: Sequence[str]) -> tuple[int | None, str | None]:
-    """The new epochs and cluster, where given."""
-    changes = {}
+def _read_changes(arguments: Sequence[str]) -> tuple[dict[str, int], str | None]:
+    """The new budget by its key, and the new cluster, where given."""
+    budget, address = {}, None
     for argument in arguments:
         key, _, value = argument.partition("=")
-        if key not in (EPOCHS, CLUSTER):
-            raise UserError(f"{key} cannot change on resume; only {EPOCHS} can. Start a new run.")
-        if key == EPOCHS and not value.isdecimal():
+        if key == CLUSTER:
+            address = value
+        elif key not in (EPOCHS, STEPS):
+            raise UserError(
+                f"{key} cannot change on resume; only {EPOCHS} or {STEPS} can. Start a new run."
+            )
+        elif not value.isdecimal():
             raise UserError(f"{argument} is not valid. Use a whole number.")
-        changes[key] = value
-    epochs = int(changes[EPOCHS]) if EPOCHS in changes else None
-    return epochs, changes.get(CLUSTER)
+        else:
+            budget[key] = int(value)
+    return budget, address
 
 
-def _planned(given: Path, epochs: int | None) -> tuple[Path, Plan, list[PlannedRun]]:
-    """The plan's folder, the plan with the new epochs, and the runs that `given` stands for."""
+def _planned(given: Path, budget: dict[str, int]) -> tuple[Path, Plan, list[PlannedRun]]:
+    """The plan's folder, the plan with the new budget, and the runs that `given` stands for."""
     folder, plan, only = locate(given)
     runs = [only] if only else plan.runs
     result = run_files.read_result(given) if only else None
     if result and result.status == "pruned":
         raise UserError(
-            f"{given} was pruned at epoch {result.epochs:,}, and stays as it is. "
+            f"{given} was pruned at {result.unit} {result.length:,}, and stays as it is. "
             f"To train that setting in full: {command('--config-dir', given / '.hydra')}"
         )
-    if epochs is not None:
+    for key, length in budget.items():
         for run in runs:
-            _extend(folder, run, epochs)
-        _restate_epochs(plan)
+            _extend(folder, run, key, length)
+        _restate_budget(plan)
     return folder.absolute(), plan, runs
 
 
@@ -137,6 +148,7 @@ def _train(
     else:  # so that nothing written from here on vouches for a stranger's origin
         plan.origin = str(origin)
     setups = Setups(Loader(origin, folder))
+    _keep_old_guesses(folder, plan.runs)
     names = {run.name for run in stored.runs}
     old = [run for run in plan.runs if run.name in names]
     added = [run for run in plan.runs if run.name not in names]
@@ -144,17 +156,18 @@ def _train(
     for run in added if penalties else ():  # or they would not compare with the old ones
         run.penalty = penalties.get(setup_key(run.config))
     with hydra_job.launched(folder, stored), hydra_job.as_job(pending[0]):
+        same_code.check(folder, old, setups)
         # Apart, since a stack trains whole.
         stacks = grouping.partition(old, setups) + grouping.partition(added, setups)
     if address is None:
         address = plan.runs[0].config.cluster.address
-    with Trainer(folder, plan, setups).using(address) as trainer:
+    with Sweep(folder, plan, setups).using(address) as sweep:
         plan.write(folder)
         if plan.sweep:
             budgets.keep_results(folder, plan, pending)
             sweeps.withdraw_verdict(folder)
         with hydra_job.as_job(pending[0]):
-            trainer.train(stacks, {run.name for run in pending})
+            sweep.train(stacks, {run.name for run in pending})
 
 
 def _give_up_diverged_extensions(folder: Path, plan: Plan, trained: list[PlannedRun]) -> int:
@@ -163,33 +176,36 @@ def _give_up_diverged_extensions(folder: Path, plan: Plan, trained: list[Planned
     for run in _pending(folder, trained):
         result = run_files.read_result(folder / run.name)
         if result and result.status == "finished":
-            _change(run, {EPOCHS: result.epochs})
-            tensorboard.end(folder / run.name, run, history.read(folder / run.name), result)
+            _change(run, {run.config.train.budget_key: result.length})
+            Writer(folder, run, plan.origin).show_stored(result)
             count += 1
     if count:
-        _restate_epochs(plan)
+        _restate_budget(plan)
         plan.write(folder)
     return count
 
 
-def _extend(folder: Path, run: PlannedRun, epochs: int) -> None:
-    """Raise a run's epochs, with the rate and logging interval that it has had."""
+def _extend(folder: Path, run: PlannedRun, key: str, length: int) -> None:
+    """Raise a run's budget, with the rate and the interval of rows that it has had."""
     config, result = run.config, run_files.read_result(folder / run.name)
     train = config.train
-    if epochs == train.epochs:
+    if key != train.budget_key:
+        raise UserError(f"This run counts {train.unit}s. Use {train.budget_key}=N.")
+    if length == train.budget:
         return
-    if reason := _why_epochs_are_fixed(run):
+    if reason := _why_budget_is_fixed(run):
         raise UserError(reason)
-    if epochs < train.epochs:
-        raise UserError(f"{EPOCHS}={epochs} is below the planned {train.epochs}. Use more.")
+    if length < train.budget:
+        raise UserError(f"{key}={length} is below the planned {train.budget}. Use more.")
+    every = "train.eval_every" if train.axis == "step" else "train.log_every"
     most = min(limits.EPOCHS.most, limits.HISTORY_ROWS.most * train.interval)
     limits.HISTORY_ROWS.check(
-        epochs // train.interval,
-        f"A run keeps its train.log_every, so use at most {EPOCHS}={most}, or start a new run.",
+        length // train.interval,
+        f"A run keeps its {every}, so use at most {key}={most}, or start a new run.",
     )
-    values: dict[str, float | None] = {EPOCHS: epochs}
-    if replace(train, epochs=epochs).interval != train.interval:
-        values["train.log_every"] = train.interval
+    values: dict[str, float | None] = {key: length}
+    if replace(run, tree=patched(run.tree, key, length)).config.train.interval != train.interval:
+        values[every] = train.interval
     if config.optimizer.lr == "auto" and result and result.status == "finished":
         values[RATE] = result.lr
     _change(run, values)
@@ -201,8 +217,24 @@ def _change(run: PlannedRun, values: dict[str, float | None]) -> None:
     run.overrides = amended(run.overrides, [f"{key}={value}" for key, value in values.items()])
 
 
-def _restate_epochs(plan: Plan) -> None:
-    """If all runs have the same epochs, commands that repeat the launch should have them too."""
-    epochs = {run.config.train.epochs for run in plan.runs}
-    if len(epochs) == 1:
-        plan.arguments = amended(plan.arguments, [f"{EPOCHS}={epochs.pop()}"])
+def _restate_budget(plan: Plan) -> None:
+    """If all runs have the same budget, commands that repeat the launch should have it too."""
+    budgets = {"{}={}".format(*budget_in(run.tree)) for run in plan.runs}
+    if len(budgets) == 1:
+        plan.arguments = amended(plan.arguments, list(budgets))
+
+
+def _keep_old_guesses(folder: Path, runs: list[PlannedRun]) -> None:
+    """Runs of an older format go on with what that one guessed of their code, siblings alike."""
+    own_code = (run for run in runs if run.defaults < files.FORMAT and code_in(run.tree))
+    for sharing in grouped(own_code, lambda run: setup_key(run.config)):
+        stored = (folder / run.name for run in sharing)
+        if place := next((each for each in stored if (each / model.NAME).exists()), None):
+            guessed = migrations.guesses(
+                sharing[0].tree,
+                migrations.model(files.read_tensors(place / model.NAME)),
+                files.read_json(place / run_files.RESULT),
+            )
+            for run in sharing:
+                for key, value in guessed.items():
+                    run.tree = patched(run.tree, key, value)

@@ -16,6 +16,7 @@ from runner.errors import UserError, suggest
 from runner.keys import (
     Count,
     Fraction,
+    Functions,
     Name,
     Names,
     Positive,
@@ -30,7 +31,12 @@ from runner.parts.models import MODELS, Model
 from runner.parts.optimizers import OPTIMIZERS, Optimizer
 from runner.parts.schedules import SCHEDULES, Schedule
 
-FUNCTION_KEYS = ("metrics", "rank_by")  # a dotted name under these is the user's function
+FUNCTION_KEYS = (
+    "metrics",
+    "rank_by",
+    "callbacks",
+)  # a dotted name under these is the user's function
+Unit = Literal["epoch", "step"]
 NO_RULES = (
     "dataset.rules is no longer a key. Remove it: dataset.missing=drop and dataset.test_seed=null "
     "give the rows of rules=1. To repeat a stored run as it was, use --config-dir RUN/.hydra."
@@ -41,16 +47,17 @@ NO_RULES = (
 class DatasetConfig:
     name: Name
     seed: Whole = 0
-    standardize: bool = False
+    standardize: bool | Literal["auto"] = False
     whiten: bool = False
     val: Fraction = 0.0
     test: Fraction | None = None
     folds: Count | None = None
     fold: Whole = 0
     outliers: Fraction = 0.0
-    scale_ids: bool = False  # unlisted: standardize even inputs that the module looks up
     scale_indicators: bool = False  # unlisted: standardize the 0/1 inputs of categories too
-    always_centre: bool = False  # unlisted: centre the target even if the outputs are bounded
+    as_table: bool = False  # unlisted: prepare arrays as a table, even for the user's own code
+    input_scaling: Literal["none", "ids"] | None = None  # unlisted: in place of standardizing
+    target_scaling: Literal["none", "size"] | None = None  # unlisted: likewise
     target: str = ""  # here and below: what `_target_` names
     options: dict[str, Any] = field(default_factory=dict)  # for the function that makes the rows
 
@@ -82,30 +89,59 @@ class DatasetConfig:
 @dataclass(frozen=True)
 class TrainConfig:
     epochs: Whole = 100
+    steps: Whole | None = None
     batch_size: Count | None = None
+    accumulate: Count = 1
     shuffle: bool = True
     log_every: Count | None = None
+    eval_every: Count | None = None
     patience: Count | None = None
     tolerance: Positive | None = None
-    dtype: Literal["float32", "float64"] = "float32"
+    dtype: Literal["float32", "float64"] | None = "float32"
+    precision: Literal["bf16"] | None = None
     device: Name = "cpu"
     decay_bias: bool = False  # unlisted: `weight_decay=auto` acts on the biases too
     score_all_rows: bool = False  # unlisted: a network's history scores no sample of a large split
 
     def __post_init__(self) -> None:
         limits.EPOCHS.check(self.epochs, "Lower train.epochs.")
-        limits.HISTORY_ROWS.check(self.epochs // self.interval, "Raise train.log_every.")
+        limits.STEPS.check(self.steps or 0, "Lower train.steps.")
+        if self.log_every and self.axis == "step":
+            raise UserError("train.log_every counts epochs. Remove it, and set train.eval_every.")
+        key = "eval_every" if self.axis == "step" else "log_every"
+        limits.HISTORY_ROWS.check(self.budget // self.interval, f"Raise train.{key}.")
+
+    @property
+    def unit(self) -> Unit:
+        """Of the budget, and so of patience, warm-up and rungs."""
+        return "epoch" if self.steps is None else "step"
+
+    @property
+    def budget(self) -> int:
+        return self.epochs if self.steps is None else self.steps
+
+    @property
+    def budget_key(self) -> str:
+        return f"train.{self.unit}s"
+
+    @property
+    def axis(self) -> Unit:
+        """The unit of the history."""
+        return "step" if self.eval_every else self.unit
 
     @property
     def interval(self) -> int:
-        """Epochs between history rows."""
+        """Between history rows, on that axis."""
+        if self.axis == "step":
+            return self.eval_every or max(1, math.ceil(self.budget / 20))
         return self.log_every or max(1, math.ceil(self.epochs / 2000))
 
-    def row_from(self, epoch: int | None) -> int:
-        """The first epoch from `epoch` on that has a history row. None stands for the end."""
-        if epoch is None:
-            return self.epochs
-        return min(self.epochs, math.ceil(epoch / self.interval) * self.interval)
+    def row_from(self, time: int | None) -> int:
+        """In the budget's unit: the first row from `time` on, or for None the last."""
+        if time is None:
+            return self.budget
+        interval = self.interval if self.axis == self.unit else 1
+        return min(self.budget, math.ceil(time / interval) * interval)
 
 
 @dataclass(frozen=True)
@@ -139,11 +175,12 @@ class Config:
     cluster: ClusterConfig
     rank_by: str = "loss"
     metrics: tuple[str, ...] = ()
+    callbacks: tuple[Any, ...] = ()
     lesson: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         known = ["loss", *METRICS, *map(metric_name, self.metrics)]
-        if "." not in self.rank_by and self.rank_by not in known:
+        if "." not in self.rank_by and self.rank_by not in known and not self.loss.takes_model:
             raise UserError(f"Unknown rank_by '{self.rank_by}'. {suggest(self.rank_by, known)}")
         built_in = [name for name in self.metrics if "." not in name and name not in METRICS]
         if built_in:
@@ -157,6 +194,7 @@ class _TopLevel:
     seed: Whole
     rank_by: Name = "loss"
     metrics: Names = ()
+    callbacks: Functions = ()
 
 
 def parse(tree: Mapping[str, Any]) -> Config:
@@ -166,7 +204,7 @@ def parse(tree: Mapping[str, Any]) -> Config:
     if unknown:
         choices = dotted({name: tree[name] for name in known if name in tree})
         raise UserError(f"Unknown key {unknown[0]}. {suggest(unknown[0], choices)}")
-    plain = {key: tree[key] for key in ("seed", "rank_by", "metrics") if key in tree}
+    plain = {key: tree[key] for key in ("seed", *FUNCTION_KEYS) if key in tree}
     return Config(
         task=str(_mapping(tree, "task").get("name", "run")),
         **{key: _typed(key, _mapping(tree, key)) for key in _SECTIONS},
@@ -183,9 +221,11 @@ def code_in(tree: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def dotted(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested dicts as one dict with dotted keys."""
+    """Nested dicts as one dict with dotted keys. Those in a list go by their place."""
     flat = {}
     for key, value in tree.items():
+        if isinstance(value, list) and value and all(isinstance(v, Mapping) for v in value):
+            value = {str(place): each for place, each in enumerate(value)}
         if isinstance(value, Mapping):
             flat.update(dotted(value, f"{prefix}{key}."))
         else:
@@ -193,9 +233,11 @@ def dotted(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def patched(tree: Mapping[str, Any], key: str, value: Any) -> dict[str, Any]:
+def patched(tree: Any, key: str, value: Any) -> Any:
     """A copy of `tree` with one dotted key set. Untouched branches are shared."""
     head, _, rest = key.partition(".")
+    if isinstance(tree, list):
+        return list(patched({str(i): each for i, each in enumerate(tree)}, key, value).values())
     return {**tree, head: patched(tree[head], rest, value) if rest else value}
 
 

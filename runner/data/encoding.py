@@ -99,6 +99,11 @@ class Schema:
         return [name for feature in self.features for name in feature.inputs]
 
     @property
+    def row_shape(self) -> tuple[int, ...]:
+        """Of one row's inputs, as a user's module gets them."""
+        return (len(self.inputs),) if self.shape is None else tuple(self.shape)
+
+    @property
     def indicators(self) -> NDArray[np.bool_]:
         """For each input, whether it is the 0 or 1 of a category or of a filled gap."""
         if self.shape is not None:

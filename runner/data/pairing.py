@@ -22,36 +22,55 @@ class Pairing:
     classes: list[Label] | None
     y: Array  # numbers for regression, else positions in `classes`
     notes: list[str]
+    explained: bool = True  # false where the target is neither amounts nor classes
 
     @property
     def outputs(self) -> int:
         return self.loss.outputs(len(self.classes) if self.classes else None)
 
 
-def pair(target: Column, model: Model, loss: LossChoice) -> Pairing:
-    """`target` has no missing values."""
+def pair(target: Column, model: Model, choice: LossChoice, of_array: bool = False) -> Pairing:
+    """`target` has no missing values. `of_array`: its numbers are for the user's code as they are."""
     distinct = np.unique(target.values)
-    if len(distinct) < 2 and (loss.wanted.are_classes or loss.wanted is Targets.EITHER):
+    are_whole = not np.any(distinct % 1)
+    if of_array and choice.wanted is Targets.CLASSES and are_whole and target.positive is None:
+        ignored = choice.for_target(None).ignored
+        if distinct[distinct != ignored].min(initial=1) >= 0:
+            return _with_class_ids(target, model, choice, ignored)
+    unexplained = choice.wanted is Targets.UNKNOWN and of_array and model.code
+    if unexplained or (choice.code and choice.wanted is Targets.TWO_CLASSES and not are_whole):
+        loss = loss_for(model, choice, None)
+        return Pairing(model.for_target(None), loss, None, target.values, [], explained=False)
+    if len(distinct) < 2 and choice.wanted not in (Targets.NUMBERS, Targets.COUNTS):
         raise UserError(
             f"The target '{target.name}' has only one value. Choose another dataset.target."
         )
-    if _holds_classes(target, distinct, model, loss):
-        return _classification(target, distinct, model, loss)
-    return _regression(target, distinct, model, loss)
+    if _holds_classes(target, distinct, model, choice):
+        return _classification(target, distinct, model, choice)
+    return _regression(target, distinct, model, choice)
 
 
 def loss_for(model: Model, choice: LossChoice, classes: int | None) -> Loss:
     """A model for classes keeps its sigmoid or softmax under a loss that would not apply one."""
-    loss = choice.for_target(classes)
-    if model.for_target(classes).targets.are_classes and not loss.takes_logits:
+    loss, gives_logits = choice.for_target(classes), model.for_target(classes).targets.are_classes
+    if gives_logits and not loss.takes_logits and not loss.code:
         return OnProbabilities(name=loss.name, reduction=loss.reduction, inner=loss)
-    return loss
+    return loss if model.code else loss.for_built_in(gives_logits)
+
+
+def _with_class_ids(target: Column, model: Model, choice: LossChoice, ignored: int) -> Pairing:
+    """As in torch, an id is the number of its output, and a class may be absent."""
+    ids = target.values[target.values != ignored]
+    count = max(2, int(ids.max(initial=0)) + 1)
+    limits.CLASSES.check(count, "Return the rows as a Dataset, which may have any number.")
+    loss = loss_for(model, choice, count)
+    return Pairing(model.for_target(count), loss, list(range(count)), target.values, [])
 
 
 def _holds_classes(target: Column, distinct: Array, model: Model, loss: LossChoice) -> bool:
     if loss.wanted.are_classes or model.targets.are_classes:
         return True
-    if loss.wanted is not Targets.EITHER:
+    if loss.wanted not in (Targets.EITHER, Targets.UNKNOWN):
         return False
     if target.labels:
         return True
@@ -74,7 +93,7 @@ def _regression(target: Column, distinct: Array, model: Model, choice: LossChoic
         )
     if target.positive is not None:
         raise UserError("dataset.positive needs classes, but this is a regression. Remove it.")
-    loss = choice.for_target(None)
+    loss = loss_for(model, choice, None)
     if loss.targets is Targets.COUNTS and distinct[0] < 0:
         raise UserError(
             f"loss={loss.name} needs {loss.targets.value}, but {name} holds {distinct[0]:g}. "
@@ -94,7 +113,7 @@ def _classification(target: Column, distinct: Array, model: Model, choice: LossC
             f"{asker} needs classes, but the target {name} is continuous. "
             "Use model=linear loss=mse, or a dataset with classes."
         )
-    if choice.wanted is Targets.TWO_CLASSES and count > 2:
+    if choice.wanted in (Targets.TWO_CLASSES, Targets.SIGNS) and count > 2:
         raise UserError(
             f"loss={choice.name} needs two classes, but {name} has {count:,} values. "
             "Use loss=cross_entropy for classes, or model=linear loss=mse for numbers."

@@ -13,7 +13,7 @@ from runner.data.encoding import Feature, Schema, as_inputs
 from runner.data.pairing import pair
 from runner.data.splits import SPLITS, Rows, split
 from runner.errors import UserError, counted
-from runner.parts.loss import Loss
+from runner.parts.loss import Loss, Targets
 from runner.parts.models import Model
 from runner.tables.options import FrameOptions, RowOptions
 from runner.tables.table import Array, Column, Table, is_level, numbered
@@ -34,6 +34,8 @@ class Data:
     source: Table
     rows: dict[str, Rows] = field(default_factory=dict)  # by split: positions in the source
     giveaways: list[str] = field(default_factory=list)  # columns that alone tell the target
+    explained: bool = True  # whether it is known what the model's outputs stand for
+    given: dict[str, np.ndarray] | None = None  # by split: a target of numbers, for users' code
 
     @cached_property
     def fingerprint(self) -> int:
@@ -62,18 +64,26 @@ def assemble(table: Table, config: Config, options: RowOptions | None) -> Data:
         needed = [table.time, *needed]
     complete = _complete_rows(needed)
     target = replace(table.target, values=table.target.values[complete])
-    pairing = pair(target, config.model, config.loss)
+    for_own_code = bool(config.model.code or config.loss.code) and not dataset.as_table
+    pairing = pair(
+        target, config.model, config.loss, for_own_code and table.target_array is not None
+    )
     classifies = pairing.classes is not None
     test_seed = dataset.seed if options is None or options.test_seed is None else options.test_seed
     if isinstance(options, FrameOptions):
         table = _with_usable_groups(table, options, len(pairing.classes or ()))
     splits = split(table, complete, pairing.y if classifies else None, dataset, test_seed)
+    if table.split_sizes:
+        ends = np.searchsorted(complete, np.cumsum(list(table.split_sizes.values())))
+        splits = dict(
+            zip(table.split_sizes, np.split(np.arange(len(complete)), ends), strict=False)
+        )
     unused = len(complete) - sum(map(len, splits.values()))
     train, train_y = complete[splits["train"]], pairing.y[splits["train"]]
 
     schema = Schema([], target.name, pairing.classes, pairing.outputs, table.reading)
     if table.array is not None:
-        schema = _of_array(schema, table.array, train, fills)
+        schema = _of_array(schema, table.array, train, fills and not table.as_given)
     elif options and fills:
         amounts = None if classifies else train_y
         found = features.filling(table.features, train, amounts, options.max_categories)
@@ -82,13 +92,15 @@ def assemble(table: Table, config: Config, options: RowOptions | None) -> Data:
         schema = replace(schema, features=features.as_they_are(table.features, train))
         seen = _of_seen_categories(schema, table)[complete]
         splits = {name: rows[seen[rows]] for name, rows in splits.items() if seen[rows].any()}
-    _check_width(schema, len(complete))
+    if not table.as_given:
+        _check_width(schema, len(complete))
 
     rows = {name: complete[positions] for name, positions in splits.items()}
     x = {name: _inputs(schema, table, positions) for name, positions in rows.items()}
     y = {name: pairing.y[positions] for name, positions in splits.items()}
     revealing = giveaways.find(table.features, train, train_y, classifies) if options else []
-    if options and not options.basic_reading and schema.features and x["train"].dtype.kind == "f":
+    is_levelled = options and not (options.basic_reading or table.as_given)
+    if is_levelled and schema.features and x["train"].dtype.kind == "f":
         _level_rounding(x["train"])
     if dataset.outliers:
         _add_outliers(y["train"], classifies, dataset)
@@ -121,7 +133,16 @@ def assemble(table: Table, config: Config, options: RowOptions | None) -> Data:
         source=table,
         rows=rows,
         giveaways=revealing,
+        explained=pairing.explained and pairing.loss.targets is not Targets.UNKNOWN,
+        given=_as_given(table, rows) if for_own_code and not dataset.outliers else None,
     )
+
+
+def _as_given(table: Table, rows: dict[str, Rows]) -> dict[str, np.ndarray] | None:
+    if table.target_array is None and table.target.labels:
+        return None
+    values = table.target.values if table.target_array is None else table.target_array
+    return {name: values[positions] for name, positions in rows.items()}
 
 
 def _with_usable_groups(table: Table, options: FrameOptions, classes: int) -> Table:
@@ -167,7 +188,9 @@ def _of_array(schema: Schema, array: np.ndarray, train: Rows, fills: bool) -> Sc
 def _inputs(schema: Schema, table: Table, rows: Rows) -> Array:
     if table.array is None:
         return schema.encode(table.features, rows)
-    return as_inputs(table.array[rows])
+    return as_inputs(
+        table.array if len(rows) == len(table.array) and table.as_given else table.array[rows]
+    )
 
 
 def _level_rounding(x: Array) -> None:

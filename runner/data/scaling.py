@@ -27,11 +27,15 @@ class Scaling:
     y_scale: float = 1.0
     whitener: Array | None = None  # (D, D), applied after shift and scale
     link: Link = "identity"
-    keeps_type: bool = False  # the inputs are ids, which reach the model as they are
+    keeps_type: bool = False  # the inputs reach the model unscaled, and whole numbers stay whole
 
     @classmethod
     def identity(cls, inputs: int) -> "Scaling":
         return cls(np.zeros(inputs), np.ones(inputs))
+
+    @classmethod
+    def as_given(cls) -> "Scaling":
+        return cls(np.zeros(0), np.ones(0), keeps_type=True)
 
     @classmethod
     def fit(cls, x: Array, whiten: bool) -> "Scaling":
@@ -72,6 +76,10 @@ class Scaling:
         for rows in _blocks(x):
             block = (x[:, rows] - self.shift[:, None]) / self.scale[:, None]
             out[:, rows] = block if self.whitener is None else self.whitener @ block
+
+    def own_target(self, y: Array) -> Array:
+        """The inverse of `target`."""
+        return y * self.y_scale + self.y_shift
 
     def target(self, y: Array) -> Array:
         return (y - self.y_shift) / self.y_scale

@@ -10,7 +10,7 @@ from runner.analysis.result import SPLIT_PREFIXES, Result
 from runner.analysis.values import show
 from runner.analysis.wording import WIDTH
 from runner.display.text import table
-from runner.store.history import History
+from runner.store.history import History, axis, times
 
 Rows = list[list[Any]]  # the first is the header
 
@@ -24,10 +24,10 @@ _MOST_CLASSES = 12  # whose confusion matrix can still be read
 def history_rows(history: History) -> Rows:
     names = [name for name in history if name.startswith(SPLIT_PREFIXES)]
     names.sort(key=lambda name: not name.endswith("_loss"))
-    last = len(history["epoch"]) - 1
+    last = len(times(history)) - 1
     picked = np.unique(np.linspace(0, last, _HISTORY_ROWS).round().astype(int))
-    body = [[int(history["epoch"][i]), *(float(history[n][i]) for n in names)] for i in picked]
-    return [["epoch", *names], *body]
+    body = [[int(times(history)[i]), *(float(history[n][i]) for n in names)] for i in picked]
+    return [[axis(history), *names], *body]
 
 
 def score_rows(result: Result) -> Rows:
@@ -35,7 +35,7 @@ def score_rows(result: Result) -> Rows:
     if result.status not in ("finished", "pruned"):
         return []
     splits = [split for split in ("train", "val", "test") if result.rows.get(split)]
-    corner = "final" if result.best_epoch is None else f"epoch {result.best_epoch}"
+    corner = "final" if result.best_time is None else f"{result.axis} {result.best_time}"
     body = [
         [
             result.scale(metric).title,
@@ -83,7 +83,7 @@ def ranking_rows(ranking: Ranking) -> Rows:
     for rank, setting in enumerate(ranking.settings, 1):
         result = setting.runs[0].result
         if setting.pruned:
-            outcome = f"pruned at {setting.epochs:,}"
+            outcome = f"pruned at {setting.length:,}"
         elif repeats and setting.standing == Standing.TRAINED:
             outcome = f"{len(setting.scores)} of {len(setting.runs)}"
         else:

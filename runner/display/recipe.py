@@ -12,18 +12,25 @@ def recipe(config: Config, result: Result) -> str:
     model = config.model.for_target(len(result.classes) if result.classes else None)
     loss = config.loss.code or result.loss
     parts = [
-        f"dataset {dataset} (standardized)" if config.dataset.standardize else f"dataset {dataset}",
+        f"dataset {dataset} (standardized)"
+        if config.dataset.standardize and not result.as_given
+        else f"dataset {dataset}",
         f"model {model}",
         f"loss {loss} (sum)" if config.loss.reduction == "sum" else f"loss {loss}",
         " ".join(["optimizer", str(config.optimizer), *_settings(config, result)]),
     ]
     if schedule.warmup:
-        parts.append(f"{counted(schedule.warmup, 'epoch')} of warm-up")
+        parts.append(f"{counted(schedule.warmup, train.unit)} of warm-up")
     if schedule.varies:
         parts.append(f"{schedule} schedule")
-    planned = counted(train.epochs, "epoch")
-    parts.append(planned if result.epochs == train.epochs else f"{result.epochs:,} of {planned}")
-    parts.append(f"batches of {train.batch_size:,}" if train.batch_size else "full batch")
+    planned = counted(train.budget, train.unit)
+    parts.append(planned if result.length == train.budget else f"{result.length:,} of {planned}")
+    size = result.batch_size or train.batch_size
+    parts.append(f"batches of {size:,}" if size else "full batch")
+    if train.accumulate > 1:
+        parts.append(f"{train.accumulate} to a step")
+    if train.precision:
+        parts.append(f"in {train.precision}")
     return f"Task {config.task}: {', '.join(parts)}, seed {config.seed}"
 
 

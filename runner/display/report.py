@@ -10,6 +10,7 @@ from runner.display.sweep_charts import SweepCharts
 from runner.display.terminal import LESSON_PICTURE
 from runner.errors import UserError
 from runner.store import events, files, sweeps
+from runner.store.model import read_scene
 from runner.store.plan import ITSELF, Plan, PlannedRun
 
 PAGE = "report.html"
@@ -18,7 +19,7 @@ PAGE = "report.html"
 def draw(folder: Path, plan: Plan, page: bool = False) -> Stored:
     """Write the pictures, and the page if it is a sweep or `page` is set.
 
-    A run's fit.png and a sweep's page are written last, as the sign that all are there.
+    A run's loss.png and a sweep's page are written last, as the sign that all are there.
     """
     verdict = sweeps.read_verdict(folder, plan)
     stored = Stored(folder, plan, verdict, Detail.among(len(verdict.runs)))
@@ -54,12 +55,12 @@ def _pictures(sweep: SweepCharts) -> dict[Path, list[Chart]]:
         folder, result = files.inside(stored.folder, name), stored.result(name)
         if result.status != "failed":  # refuse a damaged file, rather than spoil a good picture
             stored.history(name)
-            stored.staged(name, result)
+            read_scene(folder)
         charts = stored.charts(name, result)
-        pictures[folder / "loss.png"] = charts.loss
         pictures[folder / "path.png"] = charts.path
         pictures[folder / "fit.gif"] = list(charts.frames.values())
         pictures[folder / "fit.png"] = charts.fit
+        pictures[folder / "loss.png"] = charts.loss
     return {path: charts for path, charts in pictures.items() if charts}
 
 
@@ -71,6 +72,6 @@ def _write(stored: Stored, path: Path, picture: bytes | str) -> None:
     if isinstance(picture, str):
         return
     if path.name == "fit.png":
-        epochs = stored.result(str(path.parent.relative_to(stored.folder))).epochs
-        events.append_image(path.parent, "fit", picture, epochs)
+        time = stored.result(str(path.parent.relative_to(stored.folder))).time
+        events.append_image(path.parent, "fit", picture, time)
     files.write(path, picture)

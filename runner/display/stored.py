@@ -96,8 +96,8 @@ class Stored:
             self._histories[name] = history.read(self.folder / name, rows)
         return self._histories[name]
 
-    def staged(self, name: str, result: Result) -> tuple[Stage, dict[int, Array]]:
-        """A run's data, and its outputs there by epoch.
+    def staged(self, name: str, result: Result) -> tuple[Stage, dict[int, Array]] | None:
+        """A run's data and its outputs there by time, if a picture can show them.
 
         Loading them takes a millisecond. So once one run has shown that its weights give its
         outputs, other runs with that data and loss have theirs worked out.
@@ -107,10 +107,11 @@ class Stored:
         recipe = data, repr(run.tree["model"]), result.loss
         if recipe in self._linear and name not in self.in_full and result.status == "finished":
             stage = self._linear[recipe]
-            epoch = result.epochs if result.best_epoch is None else result.best_epoch
-            return stage, {epoch: stage.linear_outputs(result)}
+            return stage, {result.saved_time: stage.linear_outputs(result)}
 
         scene, outputs = read_scene(self.folder / name)
+        if scene is None:
+            return None
         key = data, scene.points.tobytes()
         if key not in self._stages:
             schema = SharedModel.read(self.folder / name).schema
@@ -157,7 +158,9 @@ class Stored:
         return [curves.loss(rows, result), *(chart for chart in beside if chart)]
 
     def _fit(self, name: str, result: Result, made: RunCharts) -> list[Chart]:
-        stage, outputs = self.staged(name, result)
+        if (staged := self.staged(name, result)) is None:
+            return []
+        stage, outputs = staged
         if not outputs:
             raise UserError("The model could not be run on the picture's inputs.")
         diverged, last = result.status == "diverged", max(outputs)

@@ -13,6 +13,7 @@ from runner.display.charts.marks import Chart, Line
 from runner.display.charts.scores import Overview
 from runner.display.stored import Stored
 from runner.display.terminal import lesson_of
+from runner.store.history import times
 
 _MOST_RANKINGS = 40  # that get an overview
 _RANKINGS_IN_A_PNG = 6
@@ -97,8 +98,8 @@ class SweepCharts:
     def _paths(self) -> list[Chart]:
         paths, grounds = {}, []
         for label, (colour, run) in self._cast.items():
-            stage, _ = self.stored.staged(run.name, run.result)
-            found = self.stored.path(run.name, self.stored.result(run.name), stage)
+            staged = self.stored.staged(run.name, run.result)
+            found = staged and self.stored.path(run.name, self.stored.result(run.name), staged[0])
             if found is None:  # the model was swapped for one with more parameters
                 return []
             ground, path = found
@@ -110,7 +111,9 @@ class SweepCharts:
     def _fits(self) -> list[Chart]:
         charts = {}
         for label, (colour, run) in self._cast.items():
-            stage, outputs = self.stored.staged(run.name, run.result)
+            if (staged := self.stored.staged(run.name, run.result)) is None:
+                return []
+            stage, outputs = staged
             last, diverged = max(outputs), run.result.status == "diverged"
             charts[label] = colour, fit.at_epoch(stage, last, outputs[last], diverged)
         return comparison.fits(charts)
@@ -129,14 +132,14 @@ class SweepCharts:
         """Of the gap where all have one, as it shows more than the loss does."""
         rows = {label: self.stored.history(run.name) for label, (_, run) in self._cast.items()}
         _, first = next(iter(self._cast.values()))
-        column, title = f"{first.result.ranking_split}_loss", "The loss by epoch"
+        column, title = f"{first.result.ranking_split}_loss", f"The loss by {first.result.axis}"
         if all("gap" in each for each in rows.values()):
-            column, title = "gap", "The gap to the optimum, by epoch"
+            column, title = "gap", f"The gap to the optimum, by {first.result.axis}"
         runs = {
-            label: (colour, rows[label]["epoch"], rows[label][column])
+            label: (colour, times(rows[label]), rows[label][column])
             for label, (colour, _) in self._cast.items()
         }
-        return [comparison.curves(title, column, runs)]
+        return [comparison.curves(title, first.result.axis, column, runs)]
 
 
 def _ends(charts: list[Chart]) -> list[Chart]:

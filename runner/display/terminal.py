@@ -8,7 +8,7 @@ from typing import get_args
 from runner.analysis.lesson import Lesson, teach
 from runner.analysis.ranking import Ranking
 from runner.analysis.result import Result, Status
-from runner.analysis.values import EPOCHS, describe, key_of
+from runner.analysis.values import describe, key_of
 from runner.analysis.verdict import Verdict
 from runner.analysis.wording import explain, why_alone, why_apart
 from runner.display import grids
@@ -129,8 +129,9 @@ def _extensions(folder: Path, verdict: Verdict) -> list[str]:
     if not extended:
         return []
     longest = max(run.extended_to or 0 for run in extended)
-    each = (f"{run.name} to {run.extended_to:,} epochs" for run in extended)
-    fairness = f"Such a run ranks as it stood at epoch {extended[0].result.epochs:,}"
+    unit = extended[0].result.unit
+    each = (f"{run.name} to {run.extended_to:,} {unit}s" for run in extended)
+    fairness = f"Such a run ranks as it stood at {unit} {extended[0].result.length:,}"
     settings = (setting for ranking in verdict.rankings for setting in ranking.settings)
     scored = {run.name for setting in settings for run in setting.finished}
     if any(run.name not in scored for run in extended):
@@ -138,7 +139,7 @@ def _extensions(folder: Path, verdict: Verdict) -> list[str]:
     return [
         f"Trained on for longer than the rest: {listing(each, most=3)}.",
         f"{fairness}.",
-        f"To let the rest catch up: {command('resume', short(folder), f'{EPOCHS}={longest}')}",
+        f"To let the rest catch up: {command('resume', short(folder), f'train.{unit}s={longest}')}",
     ]
 
 

@@ -4,17 +4,22 @@ import os
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Iterator
-from concurrent.futures import Future
+from collections.abc import Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
 import torch
 
+from runner.config.schema import code_in
 from runner.errors import UserError
 from runner.parallel import same_code
-from runner.runs.work import Slice, Work, Workers
+from runner.runs import hydra_job
+from runner.runs.slices import Slice, Slices
+from runner.runs.stack import Stack
+from runner.runs.trainer import Trainer
+from runner.store.plan import PlannedRun
 from runner.training.problem import Problem
 
 try:
@@ -41,8 +46,37 @@ class Cluster:
         """Twice the threads, so that no worker waits while its last result is being written."""
         return 2 * max(1, sum(self.client.nthreads().values()))
 
-    def submit(self, problem: Problem, work: Work) -> Future[Slice]:
-        _send_source_of_modules_in(self.origin, problem, work)
+    def train(self, trainer: Trainer, stacks: Iterable[list[PlannedRun]]) -> None:
+        """The workers train slices of many stacks at once. This process writes the files."""
+        training: dict[Future[Slice], Stack] = {}
+
+        def send(stack: Stack) -> None:
+            with hydra_job.as_job(stack.runs[0]), trainer.guarding(stack):
+                training[self._submit(stack)] = stack
+
+        trainer.enqueue(stacks)
+        try:
+            while True:
+                while len(training) < self.capacity and (stack := trainer.next_stack()):
+                    send(stack)
+                if not training:
+                    return
+                for future in wait(training, return_when=FIRST_COMPLETED).done:
+                    stack = training.pop(future)
+                    with hydra_job.as_job(stack.runs[0]), trainer.guarding(stack):
+                        with trainer.training():
+                            trained = future.result()
+                        trainer.absorb(stack, trained)
+                    if stack in trainer.active:
+                        send(stack)
+        except KeyboardInterrupt:
+            trainer.save_unfinished()
+            raise
+
+    def _submit(self, stack: Stack) -> Future[Slice]:
+        problem = stack.problem
+        if code_in(stack.runs[0].tree):
+            _send_source_of_modules_in(self.origin)
         # Sent as a task, not scattered: the scheduler can then redo it if its worker dies.
         sent = self._sent.pop(id(problem), None)
         if sent is None:
@@ -57,7 +91,7 @@ class Cluster:
             pure=False, workers=worker, allow_other_workers=worker is not None
         )
         future: Future[Slice] = executor.submit(
-            self.guard, cloudpickle.dumps(partial(_train, work)), sent[1]
+            self.guard, cloudpickle.dumps(partial(_train, stack.slices)), sent[1]
         )
         self._placed[future] = worker
         return future
@@ -69,11 +103,8 @@ class Cluster:
         return min(threads, key=lambda worker: slices[worker] / threads[worker], default=None)
 
 
-def _send_source_of_modules_in(origin: Path, problem: Problem, work: Work) -> None:
+def _send_source_of_modules_in(origin: Path) -> None:
     """A worker could not import the user's modules, so they are pickled whole."""
-    parts = [work.recipe.optimizer, work.recipe.schedule, *problem.metrics]
-    if not (problem.runs_code or any(part.code for part in parts)):
-        return
     for name, module in list(sys.modules.items()):
         top = name.partition(".")[0]
         file = getattr(module, "__dict__", {}).get("__file__")
@@ -81,13 +112,13 @@ def _send_source_of_modules_in(origin: Path, problem: Problem, work: Work) -> No
             cloudpickle.register_pickle_by_value(module)
 
 
-def _train(work: Work, problem: Problem) -> Slice:
+def _train(slices: Slices, problem: Problem) -> Slice:
     torch.set_num_threads(1)  # Dask runs a task on each core
-    return work.train(problem, _SLICE_SECONDS, sent=True)
+    return slices.train(problem, _SLICE_SECONDS, sent=True)
 
 
 @contextmanager
-def connect(address: str, origin: Path) -> Iterator[Workers]:
+def connect(address: str, origin: Path) -> Iterator[Cluster]:
     with ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)  # idle threads would spin on cores that local workers need

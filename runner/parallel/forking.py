@@ -4,10 +4,12 @@ A fork copies only the thread that calls it. In the child, a lock that another t
 locked, and a thread pool waits forever for threads that are not there.
 """
 
+import os
 import sys
 import threading
 from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
 
 import torch
 from threadpoolctl import threadpool_limits
@@ -28,6 +30,19 @@ def can_fork(datasets: Sequence[DatasetConfig], needs_autograd: bool) -> bool:
     # Workers inherit one dataset. For more they call the user's function, which may use any pool.
     distinct = {repr((each.name, each.target, each.options, each.seed)) for each in datasets}
     return len(distinct) == 1 or not any(each.part.runs_code for each in datasets)
+
+
+def has_files_open() -> bool:
+    """For reading. Forked workers would share each one's position, and read each other's rows."""
+    links = Path("/proc/self/fd").glob("*")
+    return any(
+        int(link.name) > 2
+        and link.is_file()
+        and link.stat().st_size
+        and os.lstat(link).st_mode & 0o400
+        for link in links
+        if link.exists()
+    )
 
 
 def keep_to_one_thread() -> None:

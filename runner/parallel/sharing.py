@@ -1,67 +1,69 @@
-"""Decides how to share a sweep among the cores. It goes by prices, so launches decide alike."""
+"""Decides how to share a sweep among the cores. It goes by sizes, so launches decide alike."""
 
-import heapq
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from runner import steppers
 from runner.limits import cores
 from runner.parallel import forking
+from runner.sources.nested import tensors_in
 from runner.store.plan import PlannedRun
-from runner.training import cost
 from runner.training.problem import Problem
 from runner.training.recipe import Recipe
 
-# Seconds that processes must save to be worth starting. A new interpreter imports torch again.
-_FORK_SECONDS, _SPAWN_SECONDS = 0.1, 4.0
-_STACK_SECONDS = 0.005  # to start a stack
-_RUN_SECONDS, _ROW_SECONDS = 2e-3, 1.5e-6  # to write a run's files, and each row of its history
+# Seconds of work from which processes repay their start. A new interpreter imports torch again.
+_FORK_SECONDS, _SPAWN_SECONDS = 0.2, 8.0
+_RUN_SECONDS = 0.004  # to write a run's files
 _SEARCH_SECONDS = 0.5  # for `lr=auto`
-_STACKS_PER_CORE = (1, 2, 4, 8, 16)  # that are tried; more even out the load, but each step costs
-_THREAD_EFFICIENCY = 0.5  # the most that further threads add to one large step
+_THREAD_EFFICIENCY = 0.5  # the most that a further thread adds to one large step
 _COPIES_BYTES = 2**30  # of the rows that processes hold, where they cannot all share the parent's
 
 
 @dataclass(frozen=True)
-class Price:
-    """What the runs of one stack cost, and what they ask of a process."""
+class PlannedStack:
+    """Runs that can train together, and what they ask of a process."""
 
-    shared: float = 0.0  # seconds for the stack
-    each: float = 0.0  # seconds for each of its runs
-    threads: float = 0.0  # that each of its runs could keep busy
+    runs: list[PlannedRun]
+    setup: str = ""  # equal for stacks that share their rows
+    most_runs: int = 1  # that train well together
+    fixed_seconds: float = 0.0  # for the stack
+    run_seconds: float = 0.0  # for each of its runs
+    threads: float = 0.0  # that one step could keep busy
+    rise: int = 0  # the epochs or steps until its rate has stopped rising
     rows_bytes: int = 0
     on_cpu: bool = True
     needs_autograd: bool = True
+    reads_datasets: bool = False
 
     @classmethod
-    def of(cls, problem: Problem, recipe: Recipe, runs: int) -> "Price":
-        train = recipe.train
-        shared, each = cost.training_seconds(problem, recipe, runs)
-        each += _RUN_SECONDS + _ROW_SECONDS * cost.expected_epochs(train) / train.interval
-        each += _SEARCH_SECONDS if recipe.optimizer.lr == "auto" else 0
+    def of(
+        cls, runs: list[PlannedRun], setup: str, problem: Problem, recipe: Recipe
+    ) -> "PlannedStack":
+        fixed, with_one = (recipe.expected_steps * problem.step_seconds(recipe, n) for n in (0, 1))
+        stacks, most = steppers.stacks(problem, recipe), steppers.most_runs(problem, recipe)
+        search = _SEARCH_SECONDS if recipe.optimizer.lr == "auto" else 0
+        held = (getattr(source, "tensors", ()) for source in problem.sources.values())
         return cls(
-            shared + _STACK_SECONDS,
-            each,
-            cost.busy_threads(problem, recipe, 1),
-            sum(split.x.nbytes for split in problem.splits.values()),
+            runs,
+            setup,
+            most,
+            fixed if stacks else 0,
+            with_one - (fixed if stacks else 0) + search + _RUN_SECONDS,
+            steppers.busy_threads(problem, recipe, min(len(runs), most)),
+            math.ceil(recipe.rise / recipe.per_unit),
+            sum(tensor.nbytes for tensor in tensors_in(list(held))),
             problem.on_cpu,
-            bool(problem.runs_code or recipe.optimizer.code or problem.loss.needs_autograd),
+            problem.needs_autograd or not stacks,
+            not problem.train.in_memory,
         )
-
-
-@dataclass(frozen=True)
-class PlannedStack:
-    runs: list[PlannedRun]
-    price: Price = Price()
-    setup: str = ""  # equal for stacks that share their rows
-    rise_epochs: int = 0  # until its rate has stopped rising
 
     def __len__(self) -> int:
         return len(self.runs)
 
     @property
     def seconds(self) -> float:
-        return self.price.shared + len(self) * self.price.each
+        return self.fixed_seconds + len(self) * self.run_seconds
 
     def split(self, count: int) -> list["PlannedStack"]:
         """Dealt out like cards, so that the rates that diverge do not all leave the same stack."""
@@ -69,50 +71,35 @@ class PlannedStack:
         return [replace(self, runs=self.runs[i::count]) for i in range(count)]
 
 
-def divided(groups: Sequence[tuple[PlannedStack, int]]) -> list[PlannedStack]:
-    """Each group of alike runs, in at least so many stacks, and in more if that ends sooner."""
-
-    def with_longest(seconds: float) -> list[PlannedStack]:
-        counts = (max(least, math.ceil(group.seconds / seconds - 0.01)) for group, least in groups)
-        return [s for (group, _), n in zip(groups, counts, strict=True) for s in group.split(n)]
-
-    fewest = with_longest(math.inf)
-    total = sum(group.seconds for group, _ in groups)
-    if not total:
-        return fewest
-    finer = [with_longest(total / (cores() * each)) for each in _STACKS_PER_CORE]
-    return min([fewest, *finer], key=lambda stacks: _seconds(stacks, processes_for(stacks)))
+def divided(groups: Sequence[PlannedStack]) -> list[PlannedStack]:
+    """Each group in stacks that are small enough, and that keep all the processes busy."""
+    processes, total, stacks = processes_for(groups), sum(group.seconds for group in groups), []
+    for group in groups:
+        share = max(1, round(processes * group.seconds / total)) if total else 1
+        stacks += group.split(share * math.ceil(len(group) / group.most_runs / share))
+    return stacks
 
 
 def processes_for(stacks: Sequence[PlannedStack]) -> int:
     """1 means that the stacks train in this process."""
-    count = min(cores(), len(stacks))
-    if not all(stack.price.on_cpu for stack in stacks):
+    count = min(cores(), sum(map(len, stacks)))
+    if count < 2 or not all(stack.on_cpu for stack in stacks):
         return 1
     forks = can_fork(stacks)
     if not forks and any("__main__." in str(stack.runs[0].tree) for stack in stacks):
         return 1  # a new interpreter would not have the user's classes
-    if not forks or len({stack.setup for stack in stacks}) > 1:
-        largest = max(1, *(stack.price.rows_bytes for stack in stacks))
-        count = min(count, max(1, _COPIES_BYTES // largest))
-    return count if _seconds(stacks, count) < _seconds(stacks, 1) else 1
+    setups = {stack.setup for stack in stacks}
+    if not forks or len(setups) > 1:
+        count = min(count, _COPIES_BYTES // max(1, *(stack.rows_bytes for stack in stacks)))
+    work = sum(len(stack) * stack.run_seconds for stack in stacks)
+    work += sum({stack.setup: stack.fixed_seconds for stack in stacks}.values()) * (len(setups) > 1)
+    threads = min(cores(), min(stack.threads for stack in stacks))
+    beats_threads = count > 1 + _THREAD_EFFICIENCY * max(0, threads - 1)
+    return count if beats_threads and work > (_FORK_SECONDS if forks else _SPAWN_SECONDS) else 1
 
 
 def can_fork(stacks: Sequence[PlannedStack]) -> bool:
     datasets = [stack.runs[0].config.dataset for stack in {s.setup: s for s in stacks}.values()]
-    return forking.can_fork(datasets, any(stack.price.needs_autograd for stack in stacks))
-
-
-def _seconds(stacks: Sequence[PlannedStack], processes: int) -> float:
-    """Until the last stack ends, where each goes to the process that is free first."""
-    if processes == 1:
-        return sum(stack.seconds / _gain_from_threads(stack) for stack in stacks)
-    free_at = [_FORK_SECONDS if can_fork(stacks) else _SPAWN_SECONDS] * processes
-    for stack in stacks:
-        heapq.heapreplace(free_at, free_at[0] + stack.seconds)
-    return max(free_at)
-
-
-def _gain_from_threads(stack: PlannedStack) -> float:
-    threads = min(cores(), len(stack) * stack.price.threads)
-    return 1 + _THREAD_EFFICIENCY * max(0, threads - 1)
+    if any(stack.reads_datasets for stack in stacks) and forking.has_files_open():
+        return False
+    return forking.can_fork(datasets, any(stack.needs_autograd for stack in stacks))

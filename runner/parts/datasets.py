@@ -3,9 +3,9 @@
 The table libraries are imported only when a user's rows are read.
 """
 
-import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -32,6 +32,14 @@ class Given(Protocol):
     def options(self) -> Mapping[str, Any]: ...
 
 
+@dataclass(frozen=True)
+class Made:
+    """The user's data in whatever form, and how to get it anew."""
+
+    value: Any
+    make: Callable[[], Any]
+
+
 class Dataset(Protocol):
     users_rows: bool  # they can change behind a stored run, so are fingerprinted
     runs_code: bool  # the user's, which may need torch and may fail
@@ -43,7 +51,7 @@ class Dataset(Protocol):
     def row_options(self, given: Given) -> RowOptions | None:
         """How to fill and split its rows; None if they are generated."""
 
-    def rows(self, given: Given, locate: Locate) -> Table: ...
+    def rows(self, given: Given, locate: Locate) -> Table | Made: ...
 
 
 @dataclass
@@ -89,14 +97,14 @@ class ArrayFile:
     def row_options(self, given: Given) -> ArrayOptions:
         return ArrayOptions(**checked(ArrayOptions, given.options, "dataset."))
 
-    def rows(self, given: Given, locate: Locate) -> Table:
+    def rows(self, given: Given, locate: Locate) -> Made:
         from runner.tables import arrays
 
         options = self.row_options(given)
         if options.path is None:
             raise UserError("dataset=arrays needs dataset.path=FILE.npz, which holds x and y.")
-        x, y = arrays.read(locate(options.path), "x", "y")
-        return arrays.table_of(x, y, options)
+        make = partial(arrays.read, locate(options.path), "x", "y")
+        return Made(make(), make)
 
 
 class Function:
@@ -111,32 +119,20 @@ class Function:
         ours = {key: value for key, value in given.options.items() if key in keys_of(FrameOptions)}
         return FrameOptions(**checked(FrameOptions, ours, "dataset."))
 
-    def rows(self, given: Given, locate: Locate) -> Table:
-        from runner.tables import arrays, frames, selection
-        from runner.tables.sheet import Sheet
-
-        options, made = self.row_options(given), self._call(given)
-        made = getattr(made, "tensors", made)  # of a TensorDataset
-        if not frames.is_pair(made):
-            return selection.select(Sheet.of(frames.to_arrow(made), given.target), options)
-        if arrays.holds_numbers(made[0]) and not options.basic_reading:
-            return arrays.table_of(made[0], made[1], options)
-        table, features = frames.with_target(*made)
-        options = replace(options, target=table.column_names[-1])
-        if features:
-            options = replace(options, features=features, totals=False)
-        return selection.select(Sheet.of(table, given.target), options)
-
-    def _call(self, given: Given) -> Any:
+    def rows(self, given: Given, locate: Locate) -> Made:
         function = usercode.locate("dataset", given.target)
-        arguments = {k: v for k, v in given.options.items() if k not in keys_of(FrameOptions)}
-        if isinstance(arguments.get("arguments"), dict):  # for those named like a key of ours
-            arguments |= arguments.pop("arguments")
-        if "seed" in inspect.signature(function).parameters:
-            arguments["seed"] = given.seed
-        usercode.check_call("dataset", function, arguments)
-        with usercode.seeded(given.seed):
-            return function(**arguments)
+        options = {k: v for k, v in given.options.items() if k not in keys_of(FrameOptions)}
+        if isinstance(options.get("arguments"), dict):  # for those named like a key of ours
+            options |= options.pop("arguments")
+        if "seed" in usercode.parameters(function):
+            options["seed"] = given.seed
+        make = partial(_called, function, options, given.seed)
+        return Made(make(), make)
+
+
+def _called(function: Callable[..., Any], options: dict[str, Any], seed: int) -> Any:
+    with usercode.seeded(seed):
+        return usercode.call("dataset", function, options)
 
 
 DATASETS: dict[str, Dataset] = {

@@ -7,7 +7,7 @@ import logging
 import random
 import re
 import zlib
-from collections import deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Iterator, Mapping
 from functools import partial
 from types import FunctionType, MethodType, ModuleType
@@ -17,8 +17,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from runner.torch_internals import SCHEDULERS_MARK
+
 # Torch keeps these itself, and runner sets or stores them.
-_MANAGED = {nn.Module: ("training",), torch.optim.Optimizer: ("state", "param_groups")}
+_MANAGED = {
+    nn.Module: ("training",),
+    torch.optim.Optimizer: ("state", "param_groups", SCHEDULERS_MARK),
+}
 
 
 def of(thing: object, with_tensors: bool = False) -> dict[str, str]:
@@ -38,6 +43,16 @@ def changes(before: dict[str, str], after: dict[str, str]) -> list[str]:
     return [path.replace("._modules", "").replace("._buffers", "")[1:] for path in differing]
 
 
+def is_storable(value: object) -> bool:
+    """Whether `torch.load` reads it back without running code."""
+    if isinstance(value, Mapping):
+        known = type(value) in (dict, OrderedDict, Counter)
+        return known and all(map(is_storable, (*value, *value.values())))
+    if type(value) in (list, tuple):
+        return all(map(is_storable, value))  # type: ignore[call-overload]
+    return isinstance(value, Tensor) or type(value) in (bool, int, float, str, type(None))
+
+
 def _walk(value: Any, path: str, seen: dict[int, object]) -> Iterator[tuple[str, str]]:
     if isinstance(value, bool | int | float | str | np.generic | None):
         yield path, repr(value)
@@ -45,7 +60,7 @@ def _walk(value: Any, path: str, seen: dict[int, object]) -> Iterator[tuple[str,
         seen[id(value)] = value
         contents = _contents(value)
         if contents is None:
-            yield path, _summary(value)
+            yield path, summary(value)
         for name, inner in (contents or {}).items():
             yield from _walk(inner, f"{path}.{name}", seen)
 
@@ -70,13 +85,25 @@ def _contents(value: Any) -> Mapping[Any, Any] | None:
     return None
 
 
-def _summary(value: Any) -> str:
+def summary(value: Any) -> str:
+    """Short, and equal for equal values."""
+    if isinstance(value, Tensor) and nn.parameter.is_lazy(value):
+        return "lazy"
     if isinstance(value, torch.Generator):
         value = value.get_state()
     if isinstance(value, Tensor):
-        value = value.detach().to_dense().cpu().flatten().contiguous().view(torch.uint8).numpy()
+        value = (
+            value.detach()
+            .to_dense()
+            .resolve_conj()
+            .cpu()
+            .flatten()
+            .contiguous()
+            .view(torch.uint8)
+            .numpy()
+        )
     if isinstance(value, np.ndarray):
-        return str(zlib.crc32(value.tobytes()))
+        return str(zlib.crc32(np.ascontiguousarray(value).data if value.size else b""))
     if isinstance(value, np.random.Generator):
         return repr(value.bit_generator.state)
     if isinstance(value, np.random.RandomState | random.Random):

@@ -1,6 +1,7 @@
 """What a loss must state. The losses themselves are in losses.py.
 
-A loss sees a whole stack at once. With one output, `z` is (K, N) and `y` is (N,) or (K, N). With C
+Called, a loss takes one run's outputs and the target, as torch's do. Its `total` and `slope` see a
+whole stack at once. There, with one output, `z` is (K, N) and `y` is (N,) or (K, N). With C
 outputs, `z` is (K, C, N) and `y` is one-hot, (C, N) or (K, C, N). K counts runs and N rows.
 """
 
@@ -9,12 +10,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from enum import Enum
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+from runner.errors import UserError
 from runner.parts.part import Part, Registry
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    import torch
+    from torch import Tensor, nn
 
 # From a model's outputs to predictions or logits: as they are, as exp(z), or from probabilities.
 Link = Literal["identity", "exp", "logit"]
@@ -25,11 +28,13 @@ class Targets(Enum):
     COUNTS = "numbers of 0 or more"
     TWO_CLASSES = "two classes"
     CLASSES = "classes"
+    SIGNS = "two classes, as -1 and 1"
     EITHER = "numbers or classes"
+    UNKNOWN = "whatever the user's code takes"
 
     @property
     def are_classes(self) -> bool:
-        return self in (Targets.TWO_CLASSES, Targets.CLASSES)
+        return self in (Targets.TWO_CLASSES, Targets.SIGNS, Targets.CLASSES)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +42,8 @@ class LossChoice(Part, ABC):
     """An option of the `loss` group. Some know which loss they are only once they see the data."""
 
     reduction: Literal["mean", "sum"] = "mean"
+
+    takes_model: ClassVar[bool] = False  # and the whole batch, instead of outputs and a target
 
     @property
     @abstractmethod
@@ -59,6 +66,27 @@ class Loss(LossChoice):
     power: ClassVar[int | None]
     link: ClassVar[Link]
     smooth: ClassVar[bool]  # whether its slope shrinks to 0 near its minimum
+    ignored: ClassVar[int] = -100  # the class id of targets that do not count
+
+    def __call__(self, output: Tensor, target: Tensor) -> Tensor:
+        """The mean or sum over all of the target's values."""
+        output = output.float() if output.element_size() < 4 else output  # as autocast would
+        total = self.total(output.reshape(1, -1), target.reshape(-1).to(output.dtype))[0]
+        return total if self.reduction == "sum" else total / target.numel()
+
+    def scores(self, module: nn.Module, batch: Any) -> dict[str, Tensor]:
+        """The loss on a batch, and any other scores that come with it."""
+        x, target = batch
+        return {"loss": self(self.outputs_of(module, x, target), target)}
+
+    def outputs_of(self, module: nn.Module, x: Any, target: Any) -> Any:
+        """Outputs (N, 1) for a target (N,) would broadcast, so axes of length 1 follow the target."""
+        output = module(x)
+        if not (hasattr(output, "squeeze") and hasattr(target, "squeeze")):
+            return output
+        if output.squeeze().shape == target.squeeze().shape:
+            return output.reshape(target.shape)
+        return output[None] if output.dim() == 1 and target.shape == (1,) else output
 
     @abstractmethod
     def total(self, z: Tensor, y: Tensor) -> Tensor:
@@ -84,6 +112,40 @@ class Loss(LossChoice):
         """As it trains on `y`, the training targets after they were shifted and scaled."""
         return self
 
+    def stacked_target(self, y: Tensor, outputs: int, dtype: torch.dtype) -> Tensor:
+        """From a target (N,) as torch takes it, to `y` as `total` does."""
+        import torch
+
+        return y if outputs == 1 else (y == torch.arange(outputs).to(y)[:, None]).to(dtype)
+
+    def on(self, device: torch.device, dtype: torch.dtype | None) -> Loss:
+        """With any tensors of its own moved there."""
+        return self
+
+    def for_stacks(self, z: Tensor, y: Tensor) -> Loss:
+        """As `total` and `slope` work on these outputs of one run."""
+        return self
+
+    def with_outputs(self, count: int) -> Loss:
+        """For a module that has an output for each of so many classes."""
+        return self
+
+    def with_class_axis(self, axis: int) -> Loss:
+        if axis != 1:
+            raise UserError(
+                f"{self} takes outputs (rows, classes, ...), but the model's have their classes "
+                "last. Transpose them, or use loss=cross_entropy."
+            )
+        return self
+
+    def for_built_in(self, gives_logits: bool) -> Loss:
+        """For a built-in model. `gives_logits`: it is one for classes."""
+        return self
+
+    def higher_is_better(self, key: str) -> bool:
+        """Of one of its `scores`."""
+        return False
+
     def outputs(self, classes: int | None) -> int:
         """How many outputs a model needs. Two classes share one logit."""
         return classes if classes and self.targets is Targets.CLASSES else 1
@@ -98,6 +160,11 @@ class Loss(LossChoice):
     @property
     def takes_logits(self) -> bool:
         return self.targets.are_classes and self.link == "identity"
+
+    @property
+    def takes_any_target(self) -> bool:
+        """If so, it gets the target as that was given. Others get class ids or floats."""
+        return False
 
     @property
     def gain(self) -> float:

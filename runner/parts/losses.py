@@ -237,7 +237,22 @@ class BinaryCrossEntropy(_ClassLoss):
 @LOSSES.add("cross_entropy")
 @dataclass(frozen=True, kw_only=True)
 class CrossEntropy(_ClassLoss):
+    class_axis: int = field(default=1, repr=False)  # of a batch's outputs
+
     targets = Targets.CLASSES
+
+    def __call__(self, output: Tensor, target: Tensor) -> Tensor:
+        from torch.nn.functional import cross_entropy
+
+        if self.class_axis != 1:
+            output, target = output.flatten(0, -2), target.flatten()
+        weight = output.new_tensor(self.weights) if self.weights else None
+        target = target if target.shape == output.shape else target.long()
+        options = {"reduction": self.reduction, "label_smoothing": self.label_smoothing}
+        return cross_entropy(output, target, weight, **options)  # type: ignore[arg-type]
+
+    def with_class_axis(self, axis: int) -> Loss:
+        return replace(self, class_axis=axis)
 
     def total(self, z: Tensor, y: Tensor) -> Tensor:
         return -(z.log_softmax(-2) * self._aim(y)).sum((-2, -1))
@@ -310,13 +325,19 @@ class Automatic(LossChoice):
 
 @dataclass(frozen=True, kw_only=True)
 class OnProbabilities(Loss):
-    """A loss that takes no logits, after a logistic model's sigmoid or softmax."""
+    """A built-in loss that takes no logits, after a logistic model's sigmoid or softmax."""
 
     inner: Loss
 
     targets = Targets.CLASSES
     power = None
     link = "identity"
+
+    def __call__(self, output: Tensor, target: Tensor) -> Tensor:
+        if output.shape == target.shape:
+            return self.inner(output.sigmoid(), target)
+        y = self.stacked_target(target, output.shape[1], output.dtype)
+        return self.total(output.T[None], y)[0] / (1 if self.reduction == "sum" else len(target))
 
     def total(self, z: Tensor, y: Tensor) -> Tensor:
         if z.dim() == 2:
@@ -340,7 +361,3 @@ class OnProbabilities(Loss):
     @property
     def smooth(self) -> bool:  # type: ignore[override]
         return self.inner.smooth
-
-    @property
-    def code(self) -> str | None:
-        return self.inner.code

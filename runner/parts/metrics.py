@@ -1,17 +1,19 @@
 """Scores that do not depend on the loss that a run trained with."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from runner import usercode
-from runner.errors import UserError
 from runner.parts.part import Own, Part, Registry
 from runner.tables.table import Array
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Answers:
     z: Array  # predictions (K, N); or logits, (K, N) for two classes and else (K, C, N)
     y: np.ndarray  # (N,): numbers, or positions among the classes
     classes: int | None
+    columns: int = 1  # the amounts of one row of the data, which lie side by side among the N
 
     @cached_property
     def predicted(self) -> np.ndarray:
@@ -73,10 +76,22 @@ class Metric(Part, ABC):
     for_numbers: ClassVar[Scale | None]  # None where it does not apply
     for_classes: ClassVar[Scale | None]
     every_row: ClassVar[bool]  # whether history always has it, or only when it ranks the runs
+    power: ClassVar[int | None] = None  # to which it is a mean over rows, if it is to any
 
     @abstractmethod
     def score(self, answers: Answers) -> Array:
         """(K,)"""
+
+    def of(self, answers: Answers | None, outputs: "Tensor", target: "Tensor") -> Array:
+        """From K runs' outputs, and the answers that they stand for if that is known."""
+        assert answers
+        return self.score(answers)
+
+    def pooled(self, scores: Array, rows: np.ndarray) -> Array:
+        """(K,), from the scores (pieces, K) of pieces with so many rows."""
+        if self.power is None:
+            return scores[0] * np.nan
+        return np.asarray(np.average(scores**self.power, 0, rows) ** (1 / self.power))
 
     def scale(self, classes: int | None) -> Scale | None:
         return self.for_classes if classes else self.for_numbers
@@ -90,6 +105,7 @@ class Accuracy(Metric):
     for_numbers = None
     for_classes = Scale("accuracy", True, "share of rows")
     every_row = True
+    power = 1
 
     def score(self, answers: Answers) -> Array:
         return answers.hits / len(answers.y)
@@ -124,9 +140,12 @@ class LogLoss(Metric):
     for_numbers = None
     for_classes = Scale("log loss", False, "nats")
     every_row = False
+    power = 1
 
     def score(self, answers: Answers) -> Array:
-        return -answers.log_probabilities[:, answers.is_class].mean(-1)
+        return -answers.log_probabilities[:, answers.y.astype(int), np.arange(len(answers.y))].mean(
+            -1
+        )
 
 
 class _FromConfusion(Metric):
@@ -178,7 +197,11 @@ class RSquared(Metric):
     every_row = False
 
     def score(self, answers: Answers) -> Array:
-        return 1 - np.square(answers.z - answers.y).mean(-1) / (answers.y.var() or np.nan)
+        """With several outputs, the mean over those that vary."""
+        errors = np.square(answers.z - answers.y).reshape(len(answers.z), -1, answers.columns)
+        spread = answers.y.reshape(-1, answers.columns).var(0)
+        shares = errors.mean(1)[:, spread > 0] / spread[spread > 0]
+        return 1 - shares.mean(1) if spread.any() else np.full(len(errors), np.nan)
 
 
 @METRICS.add("rmse")
@@ -186,6 +209,7 @@ class Rmse(Metric):
     for_numbers = Scale("RMSE", False, "target")
     for_classes = Scale("RMSE", False, "probability")
     every_row = False
+    power = 2
 
     def score(self, answers: Answers) -> Array:
         if answers.classes:
@@ -199,9 +223,20 @@ class Mae(Metric):
     for_numbers = Scale("MAE", False, "target")
     for_classes = None
     every_row = False
+    power = 1
 
     def score(self, answers: Answers) -> Array:
         return np.abs(answers.z - answers.y).mean(-1)
+
+
+class Confusion(Metric):
+    """Counts by actual and then predicted class, (K, C, C). They are shown, and rank nothing."""
+
+    for_numbers = for_classes = None
+    every_row = False
+
+    def score(self, answers: Answers) -> Array:
+        return answers.confusion
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -209,37 +244,51 @@ class OwnMetric(Own, Metric):
     """The user's function of (output, target), which gets tensors as their loss would."""
 
     function: Callable[..., Any] = field(repr=False, compare=False)
-    higher_is_better: bool = False
+    higher_is_better: bool | None  # None if the function does not say
+    takes_answers: bool  # predictions or logits, instead of the outputs as they are
 
     every_row = True
+    power = 1
 
     @classmethod
-    def of(cls, target: str, perfect: Answers, constant: Answers) -> "OwnMetric":
-        """Unless the function has `higher_is_better`, perfect answers show which way is better."""
+    def named(cls, target: str, takes_answers: bool) -> "OwnMetric":
         function = usercode.locate("metrics", target)
         usercode.check_call("metrics", function, {}, positional=2)
-        name = metric_name(target)
-        higher = getattr(function, "higher_is_better", None)
-        if higher is None:
-            tried = cls(name=name, target=target, function=function)
-            gain = float(tried.score(perfect)[0] - tried.score(constant)[0])
-            if not gain or np.isnan(gain):
-                raise UserError(
-                    f"Is a higher {target} better? It does not tell perfect answers from a "
-                    f"constant guess. Set {name}.higher_is_better to True or False in your code."
-                )
-            higher = gain > 0
-        return cls(name=name, target=target, function=function, higher_is_better=bool(higher))
+        return cls(
+            name=metric_name(target),
+            target=target,
+            function=function,
+            higher_is_better=getattr(function, "higher_is_better", None),
+            takes_answers=takes_answers,
+        )
+
+    def directed(self, perfect: Answers, constant: Answers) -> "OwnMetric":
+        """Unless the function says, the training targets themselves show which way is better."""
+        if self.higher_is_better is not None:
+            return self
+        gain = float(self.score(perfect)[0] - self.score(constant)[0])
+        return replace(self, higher_is_better=gain > 0) if abs(gain) > 0 else self
+
+    def of(self, answers: Answers | None, outputs: "Tensor", target: "Tensor") -> Array:
+        if answers and self.takes_answers:
+            return self.score(answers)
+        return _means(self.function(z.clone(), target.clone()) for z in outputs)
 
     def scale(self, classes: int | None) -> Scale:
-        return Scale(self.name, self.higher_is_better, self.target)
+        return Scale(self.name, bool(self.higher_is_better), self.target)
 
     def score(self, answers: Answers) -> Array:
         import torch
 
         y = torch.tensor(answers.y, dtype=torch.int64 if answers.z.ndim == 3 else torch.float64)
-        values = [self.function(torch.tensor(z.T, dtype=torch.float64), y) for z in answers.z]
-        return np.array([float(torch.as_tensor(v, dtype=torch.float64).mean()) for v in values])
+        outputs = (torch.tensor(z.T, dtype=torch.float64) for z in answers.z)
+        return _means(self.function(z, y.clone()) for z in outputs)
+
+
+def _means(values: Iterable[Any]) -> Array:
+    import torch
+
+    return np.array([float(torch.as_tensor(v, dtype=torch.float64).mean()) for v in values])
 
 
 def metric_name(given: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from itertools import pairwise
@@ -9,14 +10,14 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
 
-from runner import limits
+from runner import limits, usercode
 from runner.errors import UserError
 from runner.keys import Counts, Fraction, Matrix, Number, Numbers, Size
 from runner.parts.loss import Targets
 from runner.parts.part import Own, Part, Registry
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    from torch import nn
 
     from runner.parts.networks.network import Network
 
@@ -26,12 +27,27 @@ class Model(Part, ABC):
     linear: ClassVar[bool]  # if so, it has weights in the data's own units and an exact optimum
     # What it is for. A model for classes ends in a sigmoid or softmax under any loss.
     targets: ClassVar[Targets]
-    # Whether it takes a row flat, with a last input of 1, or else in the row's own shape and type.
-    flat_inputs: ClassVar[bool]
 
     @abstractmethod
-    def network(self, sample: Tensor, outputs: int, dtype: str) -> Network:
-        """`sample` is a few rows of inputs, on the device to train on."""
+    def module(self, inputs: int, outputs: int) -> nn.Module:
+        """A new one, drawn from the global generators."""
+
+    def network(self, inputs: int, outputs: int) -> Network | None:
+        """The same model for a whole stack, if its gradient is written out."""
+        return None
+
+    def takes(self, argument: str) -> bool:
+        """Whether `module` has a use for `in_features` or `out_features`."""
+        return True
+
+    def for_rows(self, shape: tuple[int, ...], outputs: int) -> nn.Module:
+        """As `module`, for rows of any shape. A built-in model takes them flat."""
+        from torch import nn
+
+        module = self.module(math.prod(shape), outputs)
+        if self.code or len(shape) == 1:
+            return module
+        return nn.Sequential(nn.Flatten() if shape else nn.Unflatten(0, (-1, 1)), module)
 
     def for_target(self, classes: int | None) -> Model:
         """The model for a target with so many classes, or with None for numbers."""
@@ -63,12 +79,24 @@ class Linear(Model):
 
     linear = True
     targets = Targets.NUMBERS
-    flat_inputs = True
 
-    def network(self, sample: Tensor, outputs: int, dtype: str) -> Network:
+    def module(self, inputs: int, outputs: int) -> nn.Module:
+        import torch
+
+        drawn_by_torch = self.init.distribution == "torch"
+        with torch.random.fork_rng([], enabled=not drawn_by_torch):
+            layer = torch.nn.Linear(inputs, outputs, dtype=torch.float32)
+        draw = {"normal": torch.randn, "uniform": torch.rand, "zeros": torch.zeros}
+        for values in (layer.weight.data, layer.bias.data):
+            if not drawn_by_torch:
+                values.copy_(draw[self.init.distribution](values.shape, dtype=torch.float32))
+            values *= self.init.scale
+        return layer
+
+    def network(self, inputs: int, outputs: int) -> Network:
         from runner.parts.networks.linear import LinearNetwork
 
-        return LinearNetwork(sample, outputs, self.init.distribution, self.init.scale)
+        return LinearNetwork(inputs, outputs)
 
     def check(self, inputs: int, outputs: int) -> None:
         if self.init.weight is not None:
@@ -113,12 +141,25 @@ class Mlp(Model):
 
     linear = False
     targets = Targets.EITHER
-    flat_inputs = True
 
-    def network(self, sample: Tensor, outputs: int, dtype: str) -> Network:
+    def module(self, inputs: int, outputs: int) -> nn.Module:
+        from torch import float32, nn
+
+        from runner.parts.networks.mlp import ACTIVATIONS
+
+        module = nn.Sequential()
+        for sizes in pairwise([inputs, *self.hidden, outputs]):
+            if len(module):
+                module.append(ACTIVATIONS[self.activation].module())
+                if self.dropout:
+                    module.append(nn.Dropout(self.dropout))
+            module.append(nn.Linear(*sizes, dtype=float32))
+        return module
+
+    def network(self, inputs: int, outputs: int) -> Network:
         from runner.parts.networks.mlp import MlpNetwork
 
-        return MlpNetwork(sample, [*self.hidden, outputs], self.activation, self.dropout)
+        return MlpNetwork([inputs, *self.hidden, outputs], self.activation, self.dropout)
 
     def check(self, inputs: int, outputs: int) -> None:
         layers = pairwise([inputs, *self.hidden, outputs])
@@ -134,12 +175,16 @@ class Mlp(Model):
 class OwnModel(Own, Model):
     linear = False
     targets = Targets.EITHER
-    flat_inputs = False
 
-    def network(self, sample: Tensor, outputs: int, dtype: str) -> Network:
-        from runner.parts.networks.module import ModuleNetwork
+    def module(self, inputs: int, outputs: int) -> nn.Module:
+        sizes = {"in_features": inputs, "out_features": outputs}
+        options = {name: size for name, size in sizes.items() if self.takes(name)}
+        return self.call("model", **options)
 
-        return ModuleNetwork(self, sample, outputs, dtype)
+    def takes(self, argument: str) -> bool:
+        return (
+            argument in usercode.parameters(self.located("model")) and argument not in self.options
+        )
 
 
 def _check_shape(key: str, given: object, needed: tuple[int, ...]) -> None:

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 
 from runner import usercode
-from runner.errors import UserError
-from runner.keys import Fraction, Positive, Size
+from runner.errors import UserError, listing
+from runner.keys import Fraction, Name, Positive, Size
 from runner.parts.part import Own, Part, Registry
 
 if TYPE_CHECKING:
-    from torch import Tensor, nn, optim
+    from torch import Tensor, nn
 
 Tensors: TypeAlias = "Mapping[str, Tensor]"
 
@@ -24,10 +24,20 @@ _MOST_MOMENTUM = 0.999
 _ADAMW_DECAY = 0.01  # torch's weight decay for AdamW
 
 
+@dataclass(frozen=True)
+class Group:
+    """The parameters whose names `match` a pattern."""
+
+    match: Name
+    lr_scale: Size = 1.0
+    weight_decay: Size | None = None  # None: the optimizer's
+
+
 @dataclass(frozen=True, kw_only=True)
 class Optimizer(Part, ABC):
     lr: Size | Literal["auto"] = 0.01
     clip: Positive | None = None  # the largest gradient norm
+    groups: tuple[Group, ...] = ()
 
     per_run: ClassVar[tuple[str, ...]]  # the keys whose values may differ within a stack
     slots: ClassVar[tuple[str, ...]]  # what it remembers for each parameter, starting from 0
@@ -53,6 +63,42 @@ class Optimizer(Part, ABC):
         """What `update` needs of the runs' settings. It is worked out once, in float64."""
         return settings
 
+    def coefficients_like(self, theta: Tensor) -> Tensors:
+        """For one run, whose settings are this optimizer's own values."""
+        import torch
+
+        settings = {
+            key: torch.tensor(getattr(self, key), dtype=torch.float64) for key in self.per_run
+        }
+        return {name: value.to(theta.dtype) for name, value in self.coefficients(settings).items()}
+
+    def build(self, module: nn.Module, groups: list[dict[str, Any]], lr: float) -> list[Any]:
+        """The user's own optimizers. A built-in one has none, and steps by `update`."""
+        return []
+
+    def group_of(self, parameter: str) -> int:
+        """The first group that matches this name, or else one past the last."""
+        matching = (i for i, group in enumerate(self.groups) if fnmatchcase(parameter, group.match))
+        return next(matching, len(self.groups))
+
+    def in_group(self, number: int, settings: Mapping[str, float]) -> dict[str, float]:
+        """A run's `settings`, as they hold in that group."""
+        own = {key: settings[key] for key in self.per_run}
+        own["lr"] *= settings.get(f"groups.{number}.lr_scale", 1)
+        decay = settings.get(f"groups.{number}.weight_decay", math.nan)
+        return own if math.isnan(decay) else own | {"weight_decay": decay}
+
+    def check_groups(self, parameters: Iterable[str]) -> None:
+        names = list(parameters)
+        used = set(map(self.group_of, names))
+        for number, group in enumerate(self.groups):
+            if number not in used:
+                earlier = " that no earlier group has" if number else ""
+                raise UserError(
+                    f"optimizer.groups.{number}.match={group.match} matches no parameter{earlier}. "
+                    f"The model has {listing(names, most=12)}."
+                )
+
     def decided(self, condition: float | None, flattens: bool) -> Optimizer:
         """With a number for `momentum=auto`, given the loss's condition number where known."""
         return self
@@ -64,9 +110,6 @@ class Optimizer(Part, ABC):
 
     def with_penalty(self, penalty: float) -> Optimizer:
         return self
-
-    def check(self, new_module: Callable[[], nn.Module]) -> None:
-        """Refuse what only the optimizer's own code can tell is wrong."""
 
     def stable_rate(self, steepest: float) -> float | None:
         """The rate above which full-batch steps diverge where the loss has this curvature."""
@@ -81,7 +124,17 @@ class Optimizer(Part, ABC):
         """The values of the `per_run` keys. No clipping is infinity, and a rate to choose NaN."""
         special = {None: math.inf, "auto": math.nan}
         values = {key: getattr(self, key) for key in self.per_run}
+        for i, group in enumerate(self.groups):
+            values[f"groups.{i}.lr_scale"] = group.lr_scale
+            values[f"groups.{i}.weight_decay"] = (
+                "auto" if group.weight_decay is None else group.weight_decay
+            )
         return {key: float(special.get(value, value)) for key, value in values.items()}
+
+    def without_settings(self) -> Optimizer:
+        """Equal for optimizers whose runs can share a stack."""
+        unset: dict[str, Any] = dict.fromkeys(self.per_run)
+        return replace(self, groups=tuple(Group(group.match) for group in self.groups), **unset)
 
 
 OPTIMIZERS = Registry[Optimizer]("optimizer")
@@ -101,7 +154,9 @@ class _Decaying(Optimizer):
     @property
     def penalty(self) -> float | None:
         clipped = self.clip and self.weight_decay  # the loss's pull is cut, but not the decay's
-        return None if clipped or self.weight_decay == "auto" else self.weight_decay
+        if clipped or self.groups or self.weight_decay == "auto":
+            return None
+        return self.weight_decay
 
     def _decay(self, theta: Tensor, gradient: Tensor, each: Tensors) -> None:
         if self.weight_decay:
@@ -143,7 +198,7 @@ class Sgd(_Decaying):
         return replace(self, momentum=momentum, restarts=int(flattens))
 
     def stable_rate(self, steepest: float) -> float | None:
-        if self.clip:
+        if self.clip or self.groups:
             return None
         momentum = float(self.momentum)
         limit = 2 * (1 + momentum) / (steepest + float(self.weight_decay))
@@ -206,7 +261,7 @@ class AdamW(Adam):
 
     @property
     def penalty(self) -> float | None:
-        return None if self.weight_decay else 0.0
+        return None if self.weight_decay or self.groups else 0.0
 
     def _decay(self, theta: Tensor, gradient: Tensor, each: Tensors) -> None:
         if self.weight_decay:
@@ -241,7 +296,7 @@ class RmsProp(_Decaying):
 @OPTIMIZERS.add("custom")
 @dataclass(frozen=True, kw_only=True)
 class OwnOptimizer(Own, Optimizer):
-    """A `torch.optim` class. It has no rule for a stack, so each of its runs trains alone."""
+    """A `torch.optim` class, or a function that gives some. It has no rule for a stack."""
 
     # Its YAML file lists these so that they need no +. Null keeps the class's own default.
     momentum: Size | None = None
@@ -252,17 +307,22 @@ class OwnOptimizer(Own, Optimizer):
     slots = ()
     settles = False  # for all that is known
 
-    def build(self, parameters: Iterable[Tensor], lr: float) -> optim.Optimizer:
-        kind, arguments = self._class, self._arguments
-        usercode.check_call("optimizer", kind, {**arguments, "lr": lr}, positional=1)
+    def build(self, module: nn.Module, groups: list[dict[str, Any]], lr: float) -> list[Any]:
+        names = list(usercode.parameters(self.located("optimizer")))
+        takes_only_model = names[:1] == ["model"]
+        if takes_only_model and self.groups:
+            raise UserError(f"{self.target} makes its own groups. Remove optimizer.groups.")
+        own = [{key: value for key, value in g.items() if key != "clip"} for g in groups]
+        parameters = [] if takes_only_model else [own if self.groups else list(module.parameters())]
+        ours = self._listed | ({"model": module} if "model" in names else {})
         try:
-            built: optim.Optimizer = kind(parameters, lr=lr, **arguments)
+            built = self.call("optimizer", *parameters, lr=lr, **ours)
         except (TypeError, ValueError) as error:
             raise UserError(f"optimizer._target_={self.target}: {error}. Change that.") from error
-        return built
-
-    def check(self, new_module: Callable[[], nn.Module]) -> None:
-        self.build(new_module().parameters(), lr=1)
+        optimizers = list(built) if isinstance(built, list | tuple) else [built]
+        if not optimizers or not all(hasattr(each, "param_groups") for each in optimizers):
+            raise UserError(f"{self.target} must give a torch optimizer, or a list of them.")
+        return optimizers
 
     def update(
         self, theta: Tensor, gradient: Tensor, slots: Tensors, each: Tensors, count: Tensor | int
@@ -272,16 +332,11 @@ class OwnOptimizer(Own, Optimizer):
     @property
     def penalty(self) -> float | None:
         """Classes decay in different ways, so it is known only where there is no decay."""
-        taken = usercode.parameters(self._class)
+        taken = usercode.parameters(self.located("optimizer"))
         default = taken["weight_decay"].default if "weight_decay" in taken else 0
-        return None if self._arguments.get("weight_decay", default) else 0.0
-
-    @cached_property
-    def _class(self) -> Callable[..., Any]:
-        """Once found, it travels with this part to a cluster's workers."""
-        return usercode.locate("optimizer", self.target)
+        return None if self.groups or self._listed.get("weight_decay", default) else 0.0
 
     @property
-    def _arguments(self) -> dict[str, Any]:
+    def _listed(self) -> dict[str, Any]:
         listed = {key: getattr(self, key) for key in ("momentum", "nesterov", "weight_decay")}
-        return {key: value for key, value in listed.items() if value is not None} | self.options
+        return {key: value for key, value in listed.items() if value is not None}

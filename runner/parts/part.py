@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+from runner import usercode
 from runner.errors import UserError, suggest
 from runner.keys import checked, keys_of
 
@@ -39,6 +40,16 @@ class Own(Part):
     def code(self) -> str | None:
         return self.target
 
+    def located(self, group: str) -> Callable[..., Any]:
+        """Once found, it travels with this part to a cluster's workers."""
+        if "_found" not in vars(self):
+            vars(self)["_found"] = usercode.locate(group, self.target)
+        found: Callable[..., Any] = vars(self)["_found"]
+        return found
+
+    def call(self, group: str, *positional: Any, **ours: Any) -> Any:
+        return usercode.call(group, self.located(group), ours | self.options, *positional)
+
 
 Kind = TypeVar("Kind", bound=Part)
 Class = TypeVar("Class", bound=type)
@@ -68,7 +79,7 @@ class Registry(Generic[Kind], dict[str, type[Kind]]):
         """The part that a config's section describes."""
         values = dict(section)
         name = str(values.pop("name", None))
-        if "_target_" in values:
+        if "_target_" in values and not issubclass(self.get(name, Part), Own):
             name = "custom"
         if name not in self:
             raise UserError(f"Unknown {self.group} '{name}'. {suggest(name, self)}")
@@ -77,7 +88,7 @@ class Registry(Generic[Kind], dict[str, type[Kind]]):
         if issubclass(kind, Own):
             target = values.pop("_target_", None)
             if not isinstance(target, str):
-                raise UserError(f"{self.group}=custom needs {self.group}._target_=MODULE.NAME.")
+                raise UserError(f"{self.group}={name} needs {self.group}._target_=MODULE.NAME.")
             theirs = [key for key in values if key not in keys_of(kind)]
             fields = {"target": target, "options": {key: values.pop(key) for key in theirs}}
         self._refuse_keys_of_others(name, values)

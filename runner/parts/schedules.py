@@ -4,8 +4,8 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import ClassVar, Literal
+from functools import cached_property, partial
+from typing import Any, ClassVar, Literal
 
 from runner import usercode
 from runner.errors import UserError
@@ -15,7 +15,7 @@ from runner.parts.part import Own, Part, Registry
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule(Part, ABC):
-    warmup: Whole = 0  # epochs of linear rise, after which the schedule starts
+    warmup: Whole = 0  # epochs, or steps, of linear rise, after which the schedule starts
 
     varies: ClassVar[bool]
     depends_on_total: ClassVar[bool]  # if so, a run cannot be extended
@@ -39,6 +39,14 @@ class Schedule(Part, ABC):
         """The steps after which the rate has stopped rising. No run is judged before then."""
         rising = self.warmup * per_epoch
         return rising + self.peak(max(total - rising, 1))
+
+    def build(self, optimizer: Any, sign: int) -> Any:
+        """The torch scheduler that sets this optimizer's rate, if one does."""
+        return None
+
+    @property
+    def takes_optimizer(self) -> bool:
+        return False
 
     def falling_over(self, epochs: int) -> list[str]:
         """The overrides by which the rate would be near 0 after so many epochs."""
@@ -122,13 +130,21 @@ class OneCycle(Schedule):
 @SCHEDULES.add("custom")
 @dataclass(frozen=True, kw_only=True)
 class OwnSchedule(Own, Schedule):
-    """The user's function of (step, total steps)."""
+    """The user's function of (step, total steps), or a scheduler that takes the optimizer."""
+
+    interval: Literal["step", "epoch"] | None = None  # between a scheduler's steps
 
     varies = True
-    depends_on_total = True  # for all that is known
+
+    @property
+    def depends_on_total(self) -> bool:  # type: ignore[override]
+        """Torch's own are not told the total. Asking any other would import the user's code."""
+        return not self.target.startswith("torch.optim.lr_scheduler.")
 
     def shape(self, step: int, total: int, per_epoch: int) -> float:
-        value = self._function(min(step, total - 1), total, **self.options)
+        if self.takes_optimizer:
+            return 1.0
+        value = self._function(min(step, total - 1), total)
         if not hasattr(value, "__float__") or not 0 <= float(value) < math.inf:
             raise UserError(
                 f"scheduler._target_={self.target} returned {value!r} at step {step}. "
@@ -148,16 +164,28 @@ class OwnSchedule(Own, Schedule):
                 peak, highest = step + 1, factor
         return peak
 
+    def build(self, optimizer: Any, sign: int) -> Any:
+        if not self.takes_optimizer:
+            return None
+        takes_mode = self.target.endswith("ReduceLROnPlateau")
+        ours = {"mode": "min" if sign > 0 else "max"} if takes_mode else {}
+        try:
+            return self.call("scheduler", optimizer, **ours)
+        except (TypeError, ValueError) as error:
+            raise UserError(f"scheduler._target_={self.target}: {error}. Change that.") from error
+
     @cached_property
-    def _function(self) -> Callable[..., float]:
-        function = usercode.locate("scheduler", self.target)
-        if isinstance(function, type):
-            raise UserError(
-                f"scheduler._target_={self.target} is a class. Name a function of (step, total "
-                "steps) that returns the factor on the rate."
-            )
-        usercode.check_call("scheduler", function, self.options, positional=2)
-        return function
+    def _function(self) -> Callable[[int, int], Any]:
+        function, options = self.located("scheduler"), usercode.arguments("scheduler", self.options)
+        usercode.check_call("scheduler", function, options, positional=2)
+        return partial(function, **options)
+
+    @cached_property
+    def takes_optimizer(self) -> bool:
+        function = self.located("scheduler")
+        return isinstance(function, type) or list(usercode.parameters(function))[:1] == [
+            "optimizer"
+        ]
 
 
 def _along_cosine(start: float, end: float, share: float) -> float:

@@ -1,5 +1,7 @@
 """Builds a stored model again: to predict with, or as a torch module for use elsewhere."""
 
+import inspect
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +11,14 @@ from torch import Tensor, fx, nn
 
 from runner import usercode
 from runner.errors import UserError
-from runner.parts.networks.layout import assign
-from runner.parts.networks.network import Network
-from runner.store import run_files
+from runner.sources.rows import as_tensor
+from runner.store import probes, run_files
 from runner.store.model import SharedModel
 from runner.tables.table import Array
-from runner.training.inputs import as_tensor
-from runner.training.problem import BLOCK_VALUES
+from runner.training.modules import Factory, assign
+from runner.training.size import BLOCK_VALUES, Counter
 
-_SAMPLE_ROWS = 7
-_SAME_OUTPUTS = 2e-3  # relative; rounding on another machine or device stays below it
+_USE_MODULE = "Load it with runner.load(FOLDER).module(), and call that."
 
 
 def usable_model(folder: Path) -> SharedModel:
@@ -28,90 +28,149 @@ def usable_model(folder: Path) -> SharedModel:
     model = SharedModel.read(folder)
     if model.status == "diverged":
         raise UserError(f"The run in {folder} diverged, so it cannot predict. Train it again.")
-    return model
+    return model.whole(folder)
 
 
-@torch.no_grad()
 def outputs(model: SharedModel, x: Array, folder: Path) -> Array:
-    """Predictions or logits, for inputs (D, N) in the data's own units."""
-    network, module = _rebuilt(model, folder)
-    rows = max(1, BLOCK_VALUES // max(network.width, len(x)))
-    z = torch.empty(network.outputs, x.shape[1], dtype=torch.float64).squeeze(0)
-    with usercode.seeded(0):
-        for start in range(0, x.shape[1], rows):
-            piece = slice(start, start + rows)
-            z[..., piece] = network.call(module, _tensor(model, x[:, piece]))
-    return model.scaling.own_outputs(z.numpy(), network.outputs > 1)
+    """Predictions (N,), logits (C, N) or other outputs (width, N), for encoded inputs (D, N)."""
+    rows = as_tensor(x, model.schema.row_shape, model.scaling, _precision(model))
+    z = _in_pieces(_rebuilt(model, folder), rows, model).reshape(len(rows), -1)
+    return model.scaling.own_outputs(z.T.squeeze(0).double().numpy(), z.shape[1] > 1)
+
+
+def outputs_as_given(model: SharedModel, x: np.ndarray, folder: Path) -> Array:
+    """The same, for inputs (N, ...) of any shape that the module takes. N comes last."""
+    module = _rebuilt(model, folder)
+    try:
+        inspect.signature(module.forward).bind(x)
+    except TypeError as error:
+        raise UserError(f"{model.model} does not take one tensor. {_USE_MODULE}") from error
+    except ValueError:
+        pass  # a scripted module has no signature
+    rows = torch.from_numpy(np.require(x, requirements=["C", "W"]))
+    rows = rows.to(_precision(model)) if rows.is_floating_point() else rows
+    z = _in_pieces(module, rows, model).double().movedim(0, -1)
+    if z.ndim > 2:
+        return z.numpy()
+    return model.scaling.own_outputs(
+        z.reshape(-1, len(rows)).squeeze(0).numpy(), z.numel() > len(rows)
+    )
 
 
 def module(model: SharedModel, folder: Path) -> nn.Module:
-    """The trained module between its scalings. Being a torch.fx graph, it refers to no runner."""
-    scaling, holder = model.scaling, nn.Module()
-    holder.model = _rebuilt(model, folder)[1]
+    """The user's own module if it got the data as given, and else the model between its scalings.
+
+    That is a torch.fx graph, so it refers to no runner.
+    """
+    scaling, holder, precision = model.scaling, nn.Module(), _precision(model)
+    holder.model = _rebuilt(model, folder)
+    was_cast = str(model.schema.dtype).startswith("float") and f"torch.{model.schema.dtype}" != str(
+        precision
+    )
+    if model.as_given and not was_cast:
+        return holder.model
     graph = fx.Graph()
     tracer = fx.proxy.GraphAppendingTracer(graph)
 
     def constant(name: str, values: Array) -> Any:
-        shape = model.schema.shape if not model.model.flat_inputs else None
-        tensor = torch.tensor(values).to(_precision(model))
-        holder.register_buffer(name, tensor.view(shape or -1))
+        shape = model.schema.row_shape if model.model.code else (-1,)
+        holder.register_buffer(name, torch.tensor(values).to(precision).view(shape))
         return fx.Proxy(graph.get_attr(name), tracer)
 
     x: Any = fx.Proxy(graph.placeholder("x"), tracer)
     if not scaling.keeps_type:
         shift, scale = constant("shift", scaling.shift), constant("scale", scaling.scale)
-        if model.model.flat_inputs or model.schema.shape == ():
+        if not model.model.code or model.schema.shape == ():
             x = x.reshape(-1, len(scaling.shift))
         x = (x.to(shift) - shift) / scale
+    elif was_cast:
+        x = x.to(precision)
     z: Any = fx.Proxy(graph.call_module("model", (x.node,)), tracer)
-    z = z * scaling.y_scale + scaling.y_shift
-    if scaling.link == "exp":
+    if (scaling.y_shift, scaling.y_scale) != (0, 1):
+        z = z * scaling.y_scale + scaling.y_shift
+    if scaling.link == "exp" and not model.as_given:
         z = z.exp()
-    elif scaling.link == "logit":
+    elif scaling.link == "logit" and not model.as_given:
         z = z.logit(scaling.LEAST_CHANCE) if model.schema.outputs == 1 else z.log()
     graph.output(z.node)
     return fx.GraphModule(holder, graph, "TrainedModel").eval()
 
 
-def _rebuilt(model: SharedModel, folder: Path) -> tuple[Network, nn.Module]:
+@torch.no_grad()
+def _in_pieces(module: nn.Module, x: Tensor, model: SharedModel) -> Tensor:
+    """The first rows show how many fit at once."""
+
+    def call(rows: Tensor) -> Tensor:
+        try:
+            z = module(rows.clone())
+        except (RuntimeError, IndexError, ValueError) as error:
+            trained = (
+                f" It trained on rows of shape {model.schema.shape}." if model.schema.shape else ""
+            )
+            raise UserError(
+                f"{model.model} cannot take rows of shape {tuple(x.shape[1:])} and type "
+                f"{x.dtype}: {error}.{trained}"
+            ) from error
+        if not isinstance(z, Tensor):
+            raise UserError(f"{model.model} returns a {type(z).__name__}. {_USE_MODULE}")
+        return z if z.shape[:1] == rows.shape[:1] else z[None]  # it squeezed a single row away
+
+    with usercode.seeded(0):
+        with Counter() as counter:
+            first = call(x[:2])
+        size = max(
+            1,
+            BLOCK_VALUES
+            * len(first)
+            // max(1, counter.values + counter.shared_values + x[:2].numel()),
+        )
+        z = first.new_empty(len(x), *first.shape[1:])
+        for start in range(0, len(x), size):
+            z[start : start + size] = call(x[start : start + size])
+    return z
+
+
+def _rebuilt(model: SharedModel, folder: Path) -> nn.Module:
     model.admit_code(folder)
-    sample = _tensor(model, np.ones((len(model.schema.inputs), _SAMPLE_ROWS)))
-    if model.probe:
-        sample = model.probe[0]
+    schema = model.schema
+    shape = schema.row_shape if model.as_given or model.model.code else (len(schema.inputs),)
+    factory = Factory(
+        partial(model.model.for_rows, shape, schema.outputs),
+        str(model.model),
+        torch.device("cpu"),
+        None,
+    )
     with usercode.seeded(model.seed):
-        network = model.model.network(sample, model.schema.outputs, _dtype(model))
-        module = network.new_module().eval()
+        module = (factory.inspected()[0] if model.model.code else factory)().module
     changed = f"{model.model} no longer {{}} in {folder}. Restore its code."
     try:
-        _load(model, module)
-    except (RuntimeError, AttributeError, KeyError) as error:
+        _load(model, module.eval())
+    except (RuntimeError, AttributeError, KeyError, UserError) as error:
         raise UserError(changed.format("fits the weights")) from error
-    if model.probe:
-        with usercode.seeded(0), torch.no_grad():
-            now, then = network.call(module, sample), model.probe[1]
-        if (now - then).norm() > _SAME_OUTPUTS * then.norm():
+    with usercode.seeded(0), torch.no_grad():
+        if model.probe and not probes.still_holds(model.probe, module):
             raise UserError(changed.format("gives the outputs that it gave with the weights"))
-    return network, module
+    return module
 
 
 def _load(model: SharedModel, module: nn.Module) -> None:
-    """Format 1 stored a tied tensor once, and buffers that a `state_dict` leaves out."""
-    needed = dict(module.named_parameters()).keys() - model.state_dict.keys()
-    if needed:
+    """Training may have given a buffer another shape, or a first value."""
+    stored, parameters = model.state_dict, dict(module.named_parameters())
+    if needed := parameters.keys() - stored.keys():
         raise KeyError(needed)
-    beyond = module.load_state_dict(model.state_dict, strict=not model.model.code).unexpected_keys
-    for name, value in ({name: model.state_dict[name] for name in beyond} | model.extras).items():
+    if all(parameters[name].dtype != stored[name].dtype for name in parameters):
+        module.to(_precision(model))
+    own = module.state_dict()
+    for name, value in stored.items():
+        is_lazy = name in own and nn.parameter.is_lazy(own[name])
+        if name not in parameters and isinstance(value, Tensor) and not is_lazy:
+            if name not in own or own[name].shape != value.shape:
+                assign(module, name, value)
+    module.load_state_dict(stored, strict=not model.model.code)
+    for name, value in model.extras.items():
         assign(module, name, value)
-
-
-def _tensor(model: SharedModel, x: Array) -> Tensor:
-    return as_tensor(x, model.model, model.schema, model.scaling, _dtype(model))
 
 
 def _precision(model: SharedModel) -> torch.dtype:
     tensors = (value for value in model.state_dict.values() if isinstance(value, Tensor))
-    return next(tensor.dtype for tensor in tensors if tensor.is_floating_point())
-
-
-def _dtype(model: SharedModel) -> str:
-    return str(_precision(model)).removeprefix("torch.")
+    return next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), torch.float32)

@@ -9,24 +9,27 @@ import numpy as np
 
 from runner.data.encoding import Feature, Schema, as_inputs
 from runner.errors import UserError
+from runner.store.model import SharedModel
 from runner.tables import arrays, files, frames
 from runner.tables.options import Dialect
 from runner.tables.sheet import Sheet, Wanted
-from runner.tables.table import Array, Column
+from runner.tables.table import Column
 
 _ARRAY_FILES = (".npy", ".npz")
 
 
 @dataclass(frozen=True)
 class Inputs:
-    x: Array  # (D, N)
+    x: np.ndarray  # (D, N); or if `as_given`, (N, ...)
     empty: np.ndarray  # the rows that the model cannot take; `x` has zeros for them
     gaps: dict[str, int] = field(default_factory=dict)  # missing values, by column
     unknown: dict[str, int] = field(default_factory=dict)  # rare or unseen categories, by column
+    as_given: bool = False
 
 
-def read(data: Any, schema: Schema, dialect: Dialect, keep: list[str]) -> Sheet | np.ndarray:
+def read(data: Any, model: SharedModel, dialect: Dialect, keep: list[str]) -> Sheet | np.ndarray:
     """A sheet with the model's columns, or for a model of arrays perhaps an array (N, ...)."""
+    schema = model.schema
     names = [feature.name for feature in schema.features]
     if isinstance(data, str | os.PathLike) and Path(data).suffix.lower() in _ARRAY_FILES:
         (data,) = arrays.read(Path(data), "x")
@@ -34,6 +37,12 @@ def read(data: Any, schema: Schema, dialect: Dialect, keep: list[str]) -> Sheet 
         data = dict(data)  # one row of a data frame
 
     if not isinstance(data, str | os.PathLike) and not frames.has_names(data):
+        if model.as_given and not names:  # a module may take other lengths than it trained on
+            array = frames.to_numpy(data)
+            if array.dtype.kind not in "biuf":
+                raise UserError("The data holds text. Give numbers.")
+            is_one_row = array.shape == schema.shape and array.ndim
+            return array[None] if is_one_row else array
         if schema.shape is None:
             sheet = _in_training_order(data, names)
         else:
@@ -54,7 +63,10 @@ def read(data: Any, schema: Schema, dialect: Dialect, keep: list[str]) -> Sheet 
     return replace(sheet, missing_values=tuple(schema.reading.missing_values))
 
 
-def encode(rows: Sheet | np.ndarray, schema: Schema) -> Inputs:
+def encode(rows: Sheet | np.ndarray, model: SharedModel) -> Inputs:
+    schema = model.schema
+    if isinstance(rows, np.ndarray) and model.as_given:
+        return Inputs(_as_trained(rows, schema), np.zeros(len(rows), bool), as_given=True)
     if isinstance(rows, np.ndarray):
         return Inputs(as_inputs(_as_trained(rows, schema)), np.zeros(len(rows), bool))
     columns = [_column(rows, feature) for feature in schema.features]

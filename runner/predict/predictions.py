@@ -21,7 +21,7 @@ from runner.tables.table import Array, Label
 class Predictions:
     """One entry for each input row. It is empty only where the model was trained not to fill."""
 
-    prediction: np.ndarray  # numbers, with NaN for empty; or class labels, with None
+    prediction: np.ndarray  # numbers, with NaN for empty; class labels, with None; or outputs
     probabilities: dict[Label, Array]  # by class; empty for regression
     kept: dict[str, list[Any]]  # the input's columns that were asked for
     empty: int
@@ -64,6 +64,9 @@ class Predictions:
 
     def _columns(self) -> dict[str, Any]:
         ours = {"prediction": self.prediction}
+        if self.prediction.ndim > 1:
+            outputs = self.prediction.reshape(len(self), -1).T
+            ours = {f"prediction_{place}": values for place, values in enumerate(outputs)}
         ours |= {f"probability_{label}": p for label, p in self.probabilities.items()}
         kept = {f"{name}_input" if name in ours else name: v for name, v in self.kept.items()}
         return kept | ours
@@ -79,24 +82,24 @@ def predict(
     names = [keep] if isinstance(keep, str) else list(keep)
     first = inference.usable_model(runs[0])
     classes = first.schema.classes
-    rows = new_rows.read(data, first.schema, dialect, names)
+    rows = new_rows.read(data, first, dialect, names)
     kept = _kept(rows, names)
 
-    inputs = new_rows.encode(rows, first.schema)
+    inputs = new_rows.encode(rows, first)
     answers = _answers(first, inputs, runs[0])
     total, count = np.where(inputs.empty, 0, answers), (~inputs.empty).astype(int)
     for folder in runs[1:]:
         model = inference.usable_model(folder)
         if model.schema.classes != classes:
             raise UserError(f"{folder} has other classes than {runs[0]}. Name one run.")
-        own = new_rows.encode(rows, model.schema)
+        own = new_rows.encode(rows, model)
         total += np.where(own.empty, 0, _answers(model, own, folder))
         count += ~own.empty
     empty = count == 0
     mean = np.where(empty, np.nan, total / np.maximum(count, 1))
 
-    prediction, probabilities = mean, {}
-    if classes is not None:
+    prediction, probabilities = np.moveaxis(mean, -1, 0), {}
+    if classes is not None and mean.ndim == 2:
         prediction = np.array([*classes, None], object)[np.where(empty, -1, total.argmax(0))]
         probabilities = dict(zip(classes, mean, strict=True))
     return Predictions(
@@ -113,9 +116,11 @@ def predict(
 
 
 def _answers(model: SharedModel, inputs: new_rows.Inputs, folder: Path) -> Array:
-    """Amounts (N,), or probabilities (C, N)."""
-    z = inference.outputs(model, inputs.x, folder)
-    return z if model.schema.classes is None else probabilities(z)
+    """Amounts (N,), probabilities (C, N), or any other outputs as they are, with N last."""
+    z = (inference.outputs_as_given if inputs.as_given else inference.outputs)(
+        model, inputs.x, folder
+    )
+    return z if model.schema.classes is None or z.ndim > 2 else probabilities(z)
 
 
 def _kept(rows: Sheet | np.ndarray, names: list[str]) -> dict[str, list[Any]]:

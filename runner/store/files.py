@@ -12,22 +12,25 @@ import os
 import re
 import secrets
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from runner.errors import UserError
 
 FORMAT = 3
 
 
-def write(path: Path, content: bytes | str) -> None:
+def write(path: Path, content: bytes | str | Callable[[BinaryIO], object]) -> None:
     """Puts a new file in the place of `path`, so what a link there led to stays as it is."""
     partial = path.with_name(f".{secrets.token_hex(6)}.partial")
     try:
         with partial.open("xb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            if callable(content):
+                content(file)
+            else:
+                file.write(content.encode() if isinstance(content, str) else content)
         os.replace(partial, path)
     except BaseException as error:
         partial.unlink(missing_ok=True)
@@ -84,9 +87,7 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 def write_tensors(path: Path, content: dict[str, Any]) -> None:
     import torch
 
-    buffer = io.BytesIO()
-    torch.save({"format": FORMAT, **content}, buffer)
-    write(path, buffer.getvalue())
+    write(path, lambda file: torch.save({"format": FORMAT, **content}, file))
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -16,7 +16,7 @@ _SIGNS_OF_USE = (
     *("plan.json", "result.json", "history.csv", "model.pt", "state.pt", ".hydra", "checkpoints"),
     *("summary.csv", "verdict.json", "report.html", "loss.png", "fit.png", "fit.gif", "path.png"),
     *("sweep.png", "lesson.png", "given-data.*", "events.out.tfevents.*.runner", "*/result.json"),
-    "splits-????????.csv.gz",
+    *("splits-????????.csv.gz", "frozen-????????.pt"),
     *("multirun.yaml", "optimization_results.yaml", "runner.log"),
 )
 

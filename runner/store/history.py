@@ -10,12 +10,21 @@ import numpy as np
 from runner.store import files
 from runner.tables.table import Array
 
-History = dict[str, Array]  # by column; the first is `epoch`
+History = dict[str, Array]  # by column; the first is `epoch` or `step`
 
 NAME = "history.csv"
 NUMBER_FORMATS = {"float32": "%.9g", "float64": "%r"}  # the digits that each can hold
 
 _CACHED_COLUMNS = 8  # a run's `gap` may equal its loss, and the next run has the same epochs
+
+
+def axis(history: History) -> str:
+    """What its rows are counted in."""
+    return next(iter(history))
+
+
+def times(history: History) -> Array:
+    return history[axis(history)]
 
 
 def write(folder: Path, history: History, dtype: str) -> None:
@@ -31,7 +40,11 @@ def read(folder: Path, most_rows: int | None = None) -> History:
         content = files.read(folder / NAME)
         header = csv.reader(line.decode() for line in io.BytesIO(content))
         names = next(header)  # which may span lines, as a column's name may
-        if not content.endswith(b"\n") or names[:2] != ["epoch", "train_loss"]:
+        if (
+            not content.endswith(b"\n")
+            or names[0] not in ("epoch", "step")
+            or "train_loss" not in names
+        ):
             raise ValueError("truncated or foreign")
         # A page reads a few rows from each of a thousand files, so only those become text.
         breaks = np.flatnonzero(np.frombuffer(content, np.uint8) == ord("\n"))

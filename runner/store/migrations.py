@@ -44,10 +44,12 @@ def old_defaults(tree: Content, defaults: int) -> dict[str, Any]:
             keys["dataset.group"] = keys["dataset.time"] = False
         if dataset.get("name") == "table" and "_target_" not in dataset:
             keys["dataset.label_rows"] = 0
+    if defaults <= 2 and any("_target_" in tree[group] for group in ("model", "loss")):
+        keys["dataset.as_table"] = True
+    if defaults <= 2 and dataset.get("standardize") == "auto":
+        keys["dataset.standardize"] = True
     if defaults <= 1:
-        keys["dataset.scale_ids"] = True
         keys["dataset.scale_indicators"] = True
-        keys["dataset.always_centre"] = True
         keys["train.score_all_rows"] = True
         if users_rows:
             keys["dataset.basic_reading"] = True
@@ -97,6 +99,9 @@ def plan_as_approved(content: Content) -> Content:
 
 def result(content: Content) -> Content:
     """Format 1 stored no scales. Those of its metrics are known, but the loss's unit is not."""
+    if content["format"] == 2 and "FunctionLoss" in str(content.get("scales", {}).get("loss")):
+        scales = content["scales"].items()  # the unit of a user's loss is named otherwise now
+        return content | {"scales": {name: scale for name, scale in scales if name != "loss"}}
     if content["format"] != 1:
         return content
     classes = len(content.get("classes") or ())
@@ -160,8 +165,40 @@ def model(content: Content) -> Content:
             "seed": content["training"]["seed"],
             "extras": {},
             "probe": None,
+            "as_given": False,
+            "frozen_file": None,
         }
+    if content["format"] == 2:  # which stored a module's numeric attributes as tensors
+        extras = {
+            name: value.item() if name not in content["state_dict"] and value.dim() == 0 else value
+            for name, value in content["extras"].items()
+        }
+        extras = {
+            name: int(v) if isinstance(v, float) and v.is_integer() else v
+            for name, v in extras.items()
+        }
+        return content | {"as_given": False, "frozen_file": None, "extras": extras}
     return content
+
+
+def guesses(tree: Content, model: Content, result: Content) -> dict[str, Any]:
+    """Formats 1 and 2 guessed how to scale for the user's code, and what its loss takes.
+
+    Gives the dotted keys that say so, from a run's model.pt and result.json.
+    """
+    scaling, schema, keys = model["scaling"], model["schema"], dict[str, Any]()
+    if "_target_" in tree["model"]:
+        unscaled = not any(scaling["shift"]) and set(scaling["scale"]) == {1}
+        if scaling.get("keeps_type") or unscaled:
+            keys["dataset.input_scaling"] = "ids" if scaling.get("keeps_type") else "none"
+        if not scaling["y_shift"]:
+            keys["dataset.target_scaling"] = "none" if scaling["y_scale"] == 1 else "size"
+    if "_target_" in tree["loss"]:
+        unit = result.get("scales", {}).get("loss", {}).get("unit", "")
+        takes = "probabilities" if "takes_probabilities=True" in unit else "logits"
+        keys["loss.outputs"] = takes if schema["classes"] else "amounts"
+        keys["loss.per_class"] = schema["outputs"] > 1
+    return keys
 
 
 def holds_state(model_content: Content) -> bool:
@@ -170,15 +207,36 @@ def holds_state(model_content: Content) -> bool:
 
 
 def state(content: Content) -> Content:
-    """state.pt, or a model.pt that `holds_state`."""
-    if content["format"] != 1:
+    """state.pt, or a model.pt that `holds_state`. state_migrations.py does the rest of the state."""
+    if content["format"] == FORMAT:
         return content
-    training = {key: _as_stack(value) for key, value in content["training"].items()}
-    return content | {"training": _training(training | {"step": content["training"]["step"]})}
+    training = content["training"]
+    if content["format"] == 1:
+        stack = {key: _as_stack(value) for key, value in training.items()}
+        training = _training(stack | {"step": training["step"]})
+    return content | {"training": _by_run(training)[0]}
 
 
 def checkpoint(content: Content) -> Content:
-    return content | {"state": _training(content["state"])} if content["format"] == 1 else content
+    if content["format"] == FORMAT:
+        return content
+    stack = _training(content["state"]) if content["format"] == 1 else content["state"]
+    return content | {"states": _by_run(stack)}
+
+
+def _by_run(stack: Content) -> list[Content]:
+    """Formats 1 and 2 stored a stack's state with the run axis first."""
+
+    def own(value: Any, k: int) -> Any:
+        return (
+            {key: own(each, k) for key, each in value.items()}
+            if isinstance(value, dict)
+            else value[k]
+        )
+
+    whole = {key: stack[key] for key in ("step", "draws", "memory") if key in stack}
+    each = {key: value for key, value in stack.items() if key not in whole}
+    return [own(each, k) | whole for k in range(len(stack["theta"]))]
 
 
 def _as_stack(value: Any) -> Any:

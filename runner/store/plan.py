@@ -34,6 +34,7 @@ class PlannedRun:
     tree: dict[str, Any]
     fingerprint: int | None = None  # of the user's data
     penalty: dict[str, Any] | None = None  # what `weight_decay=auto` chose, and why
+    signature: dict[str, list[float]] | None = None  # numbers that the user's code gave at launch
     defaults: int = files.FORMAT  # the format whose defaults it was launched with
     sketch: list[float] | None = None  # of a dataset function's rows, to allow for rounding
 

@@ -50,7 +50,8 @@ def is_pending(folder: Path, run: PlannedRun) -> bool:
     result = read_result(folder / run.name)
     if result is None or result.status in ("failed", "interrupted"):
         return True
-    return not result.stopped_by and result.epochs < run.config.train.epochs
+    train = run.config.train
+    return not result.stopped_by and result.length < train.budget
 
 
 def error_path(folder: Path) -> Path:

@@ -10,8 +10,9 @@ from runner.analysis.result import Result
 from runner.errors import Unfinished
 from runner.store import files, history, run_files, splits, tensorboard
 from runner.store.history import History
-from runner.store.model import StoredModel
-from runner.store.plan import PlannedRun
+from runner.store.model import StoredModel, read_state
+from runner.store.plan import ITSELF, PlannedRun
+from runner.training.state import State
 
 _DIVERGED_LATER = "Training on diverged"
 
@@ -21,20 +22,26 @@ class Writer:
         """`folder` is the plan's."""
         self.root, self.run, self.origin = folder, run, origin
         self.folder = files.inside(folder, run.name)
-        self._published = 0  # rows of history that TensorBoard has
+        self._published = 0, 0  # the rows of history, and of callbacks' logs, that TensorBoard has
 
-    def publish(self, rows: History, lr: float, momentum: float) -> None:
-        """Show TensorBoard the history so far."""
-        sent, self._published = self._published, 0  # after an interrupt here, start afresh
+    def publish(self, rows: History, state: State) -> None:
+        """Show TensorBoard the history so far, and what callbacks have logged."""
+        (sent, logged), self._published = (
+            self._published,
+            (0, 0),
+        )  # after an interrupt, start afresh
         if not sent:
             if not (self.folder / ".hydra").exists():
                 run_files.write_config(self.folder, self.run)
-            tensorboard.begin(self.folder, self.run, rows, {"lr": lr, "momentum": momentum})
-        elif sent < len(rows["epoch"]):
+            tensorboard.begin(self.folder, self.run, rows, state.settings)
+        elif sent < len(rows["train_loss"]):
             tensorboard.extend(self.folder, {name: column[sent:] for name, column in rows.items()})
-        self._published = len(rows["epoch"])
+        tensorboard.add_logged(self.folder, state.logged[logged:])
+        self._published = len(rows["train_loss"]), len(state.logged)
 
-    def save(self, result: Result, rows: History, model: StoredModel, roles: np.ndarray) -> None:
+    def save(
+        self, result: Result, rows: History, model: StoredModel, roles: np.ndarray | None
+    ) -> None:
         """A finished run is not replaced by an extension that diverged or is part of the way."""
         earlier = run_files.read_result(self.folder)
         if earlier and earlier.status == "finished":
@@ -43,17 +50,26 @@ class Writer:
             if result.status in ("diverged", "interrupted"):
                 return
         run_files.write_config(self.folder, self.run)
-        history.write(self.folder, rows, self.run.tree["train"].get("dtype", "float32"))
-        model.write(self.folder)
-        result = replace(result, splits_file=splits.write(self.root, roles))
+        history.write(self.folder, rows, self.run.tree["train"].get("dtype") or "float32")
+        model.store(self.folder, None if self.run.name == ITSELF else self.root)
+        result = replace(
+            result, splits_file=None if roles is None else splits.write(self.root, roles)
+        )
         tensorboard.end(self.folder, self.run, rows, result)
+        tensorboard.add_logged(self.folder, model.training.logged)
         run_files.remove_error(self.folder, earlier)
         run_files.write_result(self.folder, result, self.run, self.origin)
 
     def mark_pruned(self, paused: Result) -> None:
         result = replace(paused, status="pruned", stopped_by="pruned")
-        tensorboard.end(self.folder, self.run, history.read(self.folder), result)
+        self.show_stored(result)
         run_files.write_result(self.folder, result, self.run, self.origin)
+
+    def show_stored(self, result: Result) -> None:
+        """Show TensorBoard the run as its files have it."""
+        tensorboard.end(self.folder, self.run, history.read(self.folder), result)
+        if self.run.tree.get("callbacks"):
+            tensorboard.add_logged(self.folder, read_state(self.folder)["logged"])
 
     def save_failure(self, error: Exception, in_training: bool = False) -> None:
         """A run with saved training keeps it. The work then stops, as `Unfinished`.
@@ -75,7 +91,7 @@ class Writer:
     def _keep(self, earlier: Result, diverged: Result) -> None:
         notes = [note for note in earlier.notes if not note.startswith(_DIVERGED_LATER)]
         notes.append(
-            f"{_DIVERGED_LATER} at epoch {diverged.epochs:,}, so this is still the model of epoch "
-            f"{earlier.epochs:,}. To go further, start a new run at a lower rate."
+            f"{_DIVERGED_LATER} at {diverged.axis} {diverged.time:,}, so this is still the model of "
+            f"{earlier.axis} {earlier.time:,}. To go further, start a new run at a lower rate."
         )
         run_files.write_result(self.folder, replace(earlier, notes=notes), self.run, self.origin)

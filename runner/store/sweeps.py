@@ -31,9 +31,9 @@ def read_verdict(folder: Path, plan: Plan) -> Verdict:
         extended_to, stored = None, result if _is_small(result) else None
         if budgets.was_extended(run, plan):
             budget = budgets.budget(run, launched or plan.runs)
-            if result.epochs > budget:
+            if result.length > budget:
                 extended_to, result = (
-                    result.epochs,
+                    result.length,
                     budgets.as_of(budget, result, folder / run.name),
                 )
         elif plan.sweep and budgets.is_behind(result, run.tree):
@@ -83,7 +83,7 @@ def summary(verdict: Verdict) -> list[dict[str, object]]:
             **{key: _cell(run.values[key]) if key in run.values else None for key in keys},
             "status": run.result.status,
             **{name: run.result.metrics.get(name) for name in metrics},
-            "epochs": run.result.epochs,
+            f"{run.result.unit}s": run.result.length,
             "lr": run.result.lr,
             "diagnosis": run.result.diagnosis,
             "rank": verdict.ranks[run.name],
@@ -130,13 +130,15 @@ def _cell(value: object) -> object:
 
 
 def _mean_curves(folder: Path, setting: Setting) -> history.History:
-    """Over the repeats that finished, at the epochs that all of them reached."""
+    """Over the repeats that finished, at the times that all of them reached."""
     repeats = [history.read(folder / run.name) for run in setting.finished]
-    epochs = reduce(np.intersect1d, (rows["epoch"] for rows in repeats))
-    curves = {"epoch": epochs}
+    times = reduce(np.intersect1d, map(history.times, repeats))
+    curves = {history.axis(repeats[0]): times}
     for name in repeats[0]:
         if name.startswith(SPLIT_PREFIXES) and all(name in rows for rows in repeats):
-            values = np.array([rows[name][rows["epoch"].searchsorted(epochs)] for rows in repeats])
+            values = np.array(
+                [rows[name][history.times(rows).searchsorted(times)] for rows in repeats]
+            )
             curves[f"mean/{events.tag(name)}"] = values.mean(0)
             curves[f"spread/{events.tag(name)}"] = values.std(0, ddof=1)
     return curves

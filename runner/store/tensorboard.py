@@ -8,6 +8,7 @@ a bracket does.
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any
 from zlib import crc32
@@ -41,6 +42,17 @@ def extend(folder: Path, more: History) -> None:
     events.append(folder, _curves(more))
 
 
+def add_logged(folder: Path, logged: Sequence[Mapping[str, Any]]) -> None:
+    """What callbacks wrote. Their events join the run's own, and any other file takes its place."""
+    for name, tensor in (entry for row in logged for entry in row.items()):
+        *inner, leaf = (part for part in name.split("/") if part not in ("", ".."))
+        place, content = reduce(files.subfolder, inner, folder), tensor.numpy().tobytes()
+        if not inner and "tfevents" in leaf:
+            events.append(folder, content)
+        elif inner or leaf == "projector_config.pbtxt":
+            files.write(place / leaf, content)
+
+
 def end(folder: Path, run: PlannedRun, history: History, result: Result) -> None:
     """Show a run with its status, and with the scores of the saved model.
 
@@ -51,14 +63,14 @@ def end(folder: Path, run: PlannedRun, history: History, result: Result) -> None
         return
     ranked_by = f"{result.ranking_split}_{_ranking_metric(run, result)}"
     settings = _settings(run, vars(result)) | {STATUS: result.status, RANKED_BY: ranked_by}
-    epoch = result.epochs if result.best_epoch is None else result.best_epoch
+    time = result.saved_time
     scores = {FINISHED: float(result.status == "finished")}
     if result.status == "diverged":  # its numbers would flatten every axis that they are on
         history = _before_blowing_up(history)
     else:
-        scores |= _scores(result, ranked_by) | {f"{SAVED}epoch": epoch}
+        scores |= _scores(result, ranked_by) | {f"{SAVED}{result.axis}": time}
     session = events.session(settings, _row_name(folder, run), result.status != "diverged")
-    events.replace(folder, session + _curves(history) + events.point(scores, epoch))
+    events.replace(folder, session + _curves(history) + events.point(scores, time))
 
 
 def write_means(folder: Path, curves: Mapping[str, History]) -> None:

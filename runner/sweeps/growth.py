@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from runner.analysis.values import EPOCHS, RATE, key_of
+from runner.analysis.values import RATE, budget_in, key_of
 from runner.config import overrides, schema
 from runner.config.compose import Composer
 from runner.config.overrides import Axis, Override
@@ -105,8 +105,9 @@ class Growth:
                 rate = given[-1].partition("=")[2] if given else "auto"
             if rate == "auto":
                 undone.append(Override(f"{RATE}=auto", RATE, "auto"))
+        budget, _ = budget_in(sibling.tree)
         for text in self.plan.arguments:
-            if text.startswith(f"{EPOCHS}=") and EPOCHS not in {*changed, *sibling.values}:
+            if text.startswith(f"{budget}=") and budget not in {*changed, *sibling.values}:
                 undone.append(self._override(text))
         return [override for override in undone if "{" not in override.text]
 
@@ -171,7 +172,7 @@ def _as_float_if_exact(digits: str) -> float:
 
 def _least_trained(runs: Iterable[PlannedRun]) -> PlannedRun:
     """One that `resume` has not taken further than the others."""
-    return min(runs, key=lambda run: run.tree["train"].get("epochs", 0))
+    return min(runs, key=lambda run: budget_in(run.tree)[1])
 
 
 def _replacing(arguments: list[str], key: str, argument: str) -> list[str]:

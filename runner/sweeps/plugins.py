@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -19,14 +19,13 @@ from runner.config.template import resolving
 from runner.data.load import Loader
 from runner.errors import UserError
 from runner.runs import hydra_job
-from runner.runs.setup import Setups
-from runner.runs.work import in_process
+from runner.runs.trainer import Trainer
+from runner.setup.cache import Setups
 from runner.store import run_files
-from runner.store.plan import ITSELF, PlannedRun
+from runner.store.plan import ITSELF, Plan, PlannedRun
 from runner.sweeps import grouping
 from runner.sweeps.request import Request, value_in
-from runner.sweeps.scheduling import Scheduler
-from runner.sweeps.trainer import Trainer
+from runner.sweeps.training import Sweep
 
 _BATCH_LAUNCHER = "hydra_plugins.sgd_runner.launcher.BatchLauncher"
 _ASSUMED_RUNS = 1000  # a sweeper does not say how many it will propose; names get three digits
@@ -39,13 +38,13 @@ def needs_launcher(request: Request) -> bool:
     return bool(is_plugin or hydra.callbacks or hydra.job.chdir or hydra.job.env_set)
 
 
-def train_job(folder: Path, origin: str, runs: dict[str, PlannedRun], config: DictConfig) -> float:
+def train_job(folder: Path, plan: Plan, config: DictConfig) -> float:
     """What a launcher calls, perhaps in another process: trains one run, and gives its cost."""
+    runs = {run.name: run for run in plan.runs}
     run = runs.get(ITSELF) or runs[str(HydraConfig.get().sweep.subdir)]
-    usercode.search_in(Path(origin))
-    with in_process() as workers:
-        setups = Setups(Loader(Path(origin), folder))
-        Scheduler(folder, origin, setups, workers, {run.name}, lambda runs: None).train([[run]])
+    usercode.search_in(Path(plan.origin))
+    setups = Setups(Loader(Path(plan.origin), folder))
+    Trainer(folder, plan, setups, {run.name}, lambda runs: None).train([[run]])
     return _cost(folder / run.name)
 
 
@@ -54,10 +53,10 @@ class PluginLaunch:
     """Does what Hydra's own `run` and `multirun` do, with runs that are planned beforehand."""
 
     request: Request
-    trainer: Trainer
+    sweep: Sweep
 
     def __post_init__(self) -> None:
-        self.folder, self.plan = self.trainer.folder, self.trainer.plan
+        self.folder, self.plan = self.sweep.folder, self.sweep.plan
 
     def run(self) -> None:
         composer = self.request.composer
@@ -102,7 +101,7 @@ class PluginLaunch:
         first = len(self.plan.runs)
         runs = [self._run_of(texts, number) for number, texts in enumerate(proposals, first)]
         with hydra_job.as_job(runs[0]):
-            stacks = grouping.partition(runs, self.trainer.setups)
+            stacks = grouping.partition(runs, self.sweep.setups)
         self.plan.runs += runs
         _give_all_the_same_keys(self.plan.runs)
         self.plan.write(self.folder)
@@ -111,7 +110,7 @@ class PluginLaunch:
         else:
             names = {run.name for run in runs}
             with hydra_job.as_job(runs[0]):
-                self.trainer.train(stacks, names)
+                self.sweep.train(stacks, names)
         return [self._outcome_of(run) for run in runs]
 
     def _run_of(self, proposal: Sequence[str], number: int) -> PlannedRun:
@@ -137,7 +136,7 @@ class PluginLaunch:
                 _raise_if_failed(returned)
 
     def _task_for(self, runs: list[PlannedRun]) -> TaskFunction:
-        return partial(train_job, self.folder, self.plan.origin, {run.name: run for run in runs})
+        return partial(train_job, self.folder, replace(self.plan, runs=runs))
 
     def _outcome_of(self, run: PlannedRun) -> JobReturn:
         outcome = JobReturn(run.overrides, status=JobStatus.COMPLETED)

@@ -15,7 +15,7 @@ from runner.store import budgets, run_files
 from runner.store.plan import Plan, PlannedRun
 from runner.store.runs import Writer
 
-# Rungs at a ninth and a third of the epochs come to about a quarter of the full sweep's steps.
+# Rungs at a ninth and a third of the budget come to about a quarter of the full sweep's steps.
 _FACTOR = 3
 _RUNGS = 2
 
@@ -24,8 +24,8 @@ _RUNGS = 2
 class Halving:
     folder: Path
     plan: Plan
-    rise_epochs: int  # until every run's rate has stopped rising
-    # Packs runs into stacks, and trains the named ones up to an epoch, or to their end.
+    rise: int  # epochs or steps, until every run's rate has stopped rising
+    # Packs runs into stacks, and trains the named ones up to a rung, or to their end.
     train_until: Callable[[list[PlannedRun], set[str], int | None], None]
 
     def __post_init__(self) -> None:
@@ -52,63 +52,63 @@ class Halving:
     def _halve_until_a_loss(self) -> bool:
         """Returns whether a run was lost. If so, it ranks last at every rung from then on."""
         runs = self.plan.runs
-        for epoch in self._rungs():
-            self._advance(runs, epoch)
-            if self._note_losses(runs, epoch):
+        for rung in self._rungs():
+            self._advance(runs, rung)
+            if self._note_losses(runs, rung):
                 return True
-            ahead = self._ahead(runs, epoch)
+            ahead = self._ahead(runs, rung)
             if len(ahead) == len(runs):
                 break
             runs = [run for run in runs if run.name in ahead]
         self._advance(runs, None)
         return self._note_losses(runs, None)
 
-    def _note_losses(self, runs: list[PlannedRun], epoch: int | None) -> bool:
-        """Only those up to `epoch`, so that a resumed sweep meets them in the same order."""
+    def _note_losses(self, runs: list[PlannedRun], rung: int | None) -> bool:
+        """Only those up to `rung`, so that a resumed sweep meets them in the same order."""
         before = len(self.lost)
         for run in runs:
-            result, row = self.results[run.name], self.trains[run.name].row_from(epoch)
+            result, row = self.results[run.name], self.trains[run.name].row_from(rung)
             assert result is not None
-            if result.status == "failed" or (result.status == "diverged" and result.epochs <= row):
+            if result.status == "failed" or (result.status == "diverged" and result.length <= row):
                 self.lost.add(run.name)
         return len(self.lost) > before
 
     def _rungs(self) -> Iterator[int]:
-        """Under early stopping the planned epochs say little, so the first comes no later."""
+        """Under early stopping the budget says little, so the first comes no later."""
         trains = self.trains.values()
-        epochs = min(train.epochs for train in trains) - self.rise_epochs
-        patience = min(train.patience or epochs for train in trains)
-        rung = min(epochs / _FACTOR**_RUNGS, patience)
-        while max(1, round(rung)) < epochs:
+        budget = min(train.budget for train in trains) - self.rise
+        patience = min(train.patience or budget for train in trains)
+        rung = min(budget / _FACTOR**_RUNGS, patience)
+        while max(1, round(rung)) < budget:
             if round(rung):
-                yield self.rise_epochs + round(rung)
+                yield self.rise + round(rung)
             rung *= _FACTOR
 
-    def _advance(self, runs: list[PlannedRun], epoch: int | None) -> None:
-        behind = [run for run in runs if self._is_behind(run, epoch)]
+    def _advance(self, runs: list[PlannedRun], rung: int | None) -> None:
+        behind = [run for run in runs if self._is_behind(run, rung)]
         if behind:
-            self.train_until(runs, {run.name for run in behind}, epoch)
+            self.train_until(runs, {run.name for run in behind}, rung)
         self.results |= {run.name: self._read(run) for run in behind}
         self.failed |= {run.name for run in behind if self._status(run) == "failed"}
 
-    def _is_behind(self, run: PlannedRun, epoch: int | None) -> bool:
+    def _is_behind(self, run: PlannedRun, rung: int | None) -> bool:
         result, train = self.results[run.name], self.trains[run.name]
         if result is None or result.status == "failed":
             return run.name not in self.failed
         has_ended = result.stopped_by and result.status != "pruned"
-        return not has_ended and result.epochs < train.row_from(epoch)
+        return not has_ended and result.length < train.row_from(rung)
 
-    def _ahead(self, runs: list[PlannedRun], epoch: int) -> set[str]:
+    def _ahead(self, runs: list[PlannedRun], rung: int) -> set[str]:
         """The runs of the best settings. Settings meet only those that the verdict ranks alike."""
-        entries = [Entry(run.name, run.values, self._as_of(run, epoch), run.tree) for run in runs]
+        entries = [Entry(run.name, run.values, self._as_of(run, rung), run.tree) for run in runs]
         ahead = set()
         for ranking in judge(entries, len(entries), self.plan.arguments).rankings:
             for setting in ranking.settings[: math.ceil(len(ranking.settings) / _FACTOR)]:
                 ahead |= {run.name for run in setting.runs}
         return ahead
 
-    def _as_of(self, run: PlannedRun, epoch: int) -> Result:
-        result, row = self.results[run.name], self.trains[run.name].row_from(epoch)
+    def _as_of(self, run: PlannedRun, rung: int) -> Result:
+        result, row = self.results[run.name], self.trains[run.name].row_from(rung)
         assert result is not None
         if run.name in self.lost:
             return result

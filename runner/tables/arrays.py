@@ -43,7 +43,8 @@ def tidied(x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
     return inputs, target
 
 
-def table_of(x: Any, y: Any, options: RowOptions) -> Table:
+def table_of(x: Any, y: Any, options: RowOptions, as_given: bool = False) -> Table:
+    """`as_given` leaves the inputs as they are, NaN included."""
     inputs, answers = tidied(x, y)
     missing_values = options.missing_values or ()
     names = options.categorical or ()
@@ -51,24 +52,31 @@ def table_of(x: Any, y: Any, options: RowOptions) -> Table:
     target = with_positive(target, options)
     options = replace(options, categorical=tuple(name for name in names if name != "y"))
 
+    given = frames.to_numpy(y) if target.labels is None or target.boolean else None
+    if as_given:
+        return Table([], target, array=inputs, target_array=given, as_given=True)
     is_float = inputs.dtype.kind == "f"
     has_gaps = is_float and not np.isfinite([inputs.min(), inputs.max()]).all()
-    if has_gaps or missing_values or options.features or options.exclude or options.categorical:
+    if has_gaps or options.picks_columns:
         columns = _columns(inputs, options)
-        return Table(columns, target, reading=Reading(missing_values=missing_values))
+        return Table(
+            columns, target, target_array=given, reading=Reading(missing_values=missing_values)
+        )
     if inputs.ndim == 1 and is_float:
         inputs = inputs[:, None]  # one feature; but ids stay (N,), as an embedding takes them
-    return Table([], target, array=inputs)
+    return Table([], target, array=inputs, target_array=given)
 
 
 def npz_bytes(x: Any, y: Any) -> bytes:
-    inputs, target = tidied(x, y)
+    inputs, target = frames.to_numpy(x), frames.to_numpy(y)
+    if target.dtype.kind not in _NUMBER_KINDS or len(inputs) != len(target):
+        inputs, target = tidied(x, y)
     file = io.BytesIO()
     np.savez(file, x=inputs, y=target)
     return file.getvalue()
 
 
-def read(path: Path, *names: str) -> list[np.ndarray]:
+def read(path: Path, *names: str) -> tuple[np.ndarray, ...]:
     """The named arrays of an .npz file, or the one array of an .npy file."""
     files.require(path)
     try:
@@ -83,7 +91,7 @@ def read(path: Path, *names: str) -> list[np.ndarray]:
             f"{path} does not hold the arrays of numbers that are needed. "
             f"Write it with numpy.savez(FILE, {keywords})."
         )
-    return found
+    return tuple(found)
 
 
 def _typed(values: list[Any], as_text: bool) -> np.ndarray:

@@ -43,6 +43,10 @@ class RowOptions(_Options):
     def fills(self) -> bool:
         return self.missing == "fill"
 
+    @property
+    def picks_columns(self) -> bool:
+        return bool(self.missing_values or self.features or self.exclude or self.categorical)
+
 
 @dataclass(frozen=True)
 class FrameOptions(RowOptions):

@@ -52,6 +52,9 @@ class Table:
     plot_span: tuple[float, float] | None = None  # of a single feature
     plot_inputs: bool = True  # false: always plot predicted against actual
     array: np.ndarray | None = None  # inputs (N, ...) that keep their shape and type
+    as_given: bool = False  # whether those reach the model untouched
+    target_array: np.ndarray | None = None  # the target as given, if that was an array of numbers
+    split_sizes: dict[str, int] | None = None  # where its rows come split by split
     group: Column | None = None  # rows with the same value stay in one split
     time: Column | None = None  # the rows with the greatest values are held out
     ids: list[Column] = field(default_factory=list)  # the columns that look like repeating ids

@@ -1,1 +1,1 @@
-"""One loop over a stack of runs. Tensors in, tensors out; no printing and no files."""
+"""The plain torch loop, which defines every answer. It neither prints nor writes files."""

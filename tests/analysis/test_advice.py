@@ -178,6 +178,6 @@ def test_auto_stays_within_the_safe_bound_on_separable_data(task):
 
 
 def test_a_chosen_rate_that_diverges_is_lowered(monkeypatch):
-    monkeypatch.setattr("runner.runs.work.choose_rate", lambda *_: 1e-3)
+    monkeypatch.setattr("runner.runs.slices.choose_rate", lambda *_: 1e-3)
     run = train("task=plane", "optimizer.lr=auto")
     assert run.status == "finished" and run.lr == pytest.approx(1e-3 / 27)

@@ -12,7 +12,7 @@ from runner.analysis.advice import advise
 from runner.analysis.curves import bounces
 from runner.analysis.diagnosis import diagnose
 from runner.analysis.evidence import Evidence, weights_are_near
-from runner.analysis.optimum import Solution
+from runner.linear.optimum import Solution
 from runner.runs import results
 from runner.training.state import Stop
 

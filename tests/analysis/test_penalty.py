@@ -13,11 +13,11 @@ from sklearn.svm import SVR
 from torch import nn
 
 import runner
-from runner.analysis import penalty
 from runner.data.load import Loader
-from runner.runs.setup import Setups
+from runner.linear import penalty
+from runner.linear.folds import Folds
+from runner.setup.cache import Setups
 from runner.training import cost
-from runner.training.folds import Folds
 from tests.support import planned, state_dict, train, train_all, weights, write_table
 
 ALL_ROWS = ("dataset.val=0", "dataset.test=0")

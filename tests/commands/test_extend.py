@@ -8,7 +8,7 @@ from support import ROOT, curve, planned, read_csv, train_all
 import runner
 from runner.store.plan import Plan
 from runner.sweeps.growth import Growth
-from runner.sweeps.trainer import Trainer
+from runner.sweeps.training import Sweep
 
 pytestmark = pytest.mark.usefixtures("blank_pictures")
 
@@ -28,13 +28,13 @@ def test_an_extended_sweep_equals_one_launch(monkeypatch):
     before = {path: path.stat().st_mtime_ns for path in folder.glob("*/model.pt")}
     trained = []
 
-    def watched(trainer, stacks, wanted, real=Trainer.train):
+    def watched(trainer, stacks, wanted, real=Sweep.train):
         trained.extend(
             run for stack in stacks if stack.runs[0].name in wanted for run in stack.runs
         )
         real(trainer, stacks, wanted)
 
-    monkeypatch.setattr(Trainer, "train", watched)
+    monkeypatch.setattr(Sweep, "train", watched)
     extended = runner.extend(folder, "optimizer.lr=0.03,0.1", "seed=1")
     assert len(trained) == 4
     assert {path: path.stat().st_mtime_ns for path in before} == before
@@ -106,7 +106,7 @@ def test_an_interrupted_extension_resumes(monkeypatch, cli):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "train", interrupt)
+        patch.setattr(Sweep, "train", interrupt)
         assert cli("extend", "s", "optimizer.lr=0.1")[0] == 130
     (alone,) = train_all(*BASE, "optimizer.lr=0.1")
     assert runner.resume("s").best.score() == pytest.approx(alone.score(), rel=1e-3)

@@ -69,6 +69,6 @@ def test_an_extension_that_was_stopped_shows_as_unfinished(cli, monkeypatch, nam
         raise KeyboardInterrupt
 
     monkeypatch.chdir(shutil.copytree(OLD, "old"))
-    monkeypatch.setattr("runner.sweeps.trainer.Trainer.train", interrupt)
+    monkeypatch.setattr("runner.sweeps.training.Sweep.train", interrupt)
     assert cli("resume", name, "train.epochs=50")[0] == 130
     assert "unfinished" in cli("list", name)[1]

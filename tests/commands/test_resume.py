@@ -64,7 +64,7 @@ def contents(folder):
 @pytest.fixture
 def short_slices(monkeypatch):
     Path("mine.py").write_text(NET)
-    monkeypatch.setattr("runner.runs.work._SLICE_SECONDS", 0)
+    monkeypatch.setattr("runner.runs.slices._SLICE_SECONDS", 0)
     monkeypatch.setattr("runner.training.cost.steps_per_chunk", lambda *_: 33)  # ends mid-epoch
 
 
@@ -203,7 +203,7 @@ def test_an_extension_that_diverges_keeps_the_good_model(cli, monkeypatch, inter
     predictions, weights = good.predict([[1, 2]])[0], Path("r/model.pt").read_bytes()
     if interrupted:
         with monkeypatch.context() as patch:
-            patch.setattr("runner.runs.work._SLICE_SECONDS", 0)
+            patch.setattr("runner.runs.slices._SLICE_SECONDS", 0)
             patch.setattr("runner.training.cost.steps_per_chunk", lambda *_: 5)
             patch.setattr(Stack, "save_if_due", lambda _: signal.default_int_handler(2, None))
             assert cli("resume", "r", "train.epochs=2000")[0] == 130
@@ -236,7 +236,7 @@ def test_an_error_keeps_an_interrupted_runs_progress(cli, monkeypatch, short_sli
         assert cli("-m", "seed=1,2", "hydra.sweep.dir=s")[0] == 130
     before = [contents(Path("s", run.folder.name)) for run in runner.load("s").runs]
     with monkeypatch.context() as patch:
-        patch.setattr("runner.runs.work.Work.train", fail)
+        patch.setattr("runner.runs.slices.Work.train", fail)
         status, _, err = cli("resume", "s")
     assert status == 1 and "out of luck" in err
     assert all(kept.items() <= contents("s").items() for kept in before)

@@ -16,7 +16,7 @@ from tqdm import TMonitor
 import runner
 from runner.data.load import Loader
 from runner.parallel import forking, processes, sharing
-from runner.runs.setup import Setups
+from runner.setup.cache import Setups
 from runner.store.leases import Heartbeat
 from runner.sweeps import grouping
 

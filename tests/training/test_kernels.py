@@ -9,11 +9,11 @@ import pytest
 import references
 from in_memory import assert_equal, new_setups, train, tree
 
+from runner.linear.kernel import stepper as linear_steps
+from runner.linear.kernel.stepper import LinearSteps
 from runner.parts.loss import LOSSES
 from runner.parts.losses import Squared
 from runner.training import cost
-from runner.training.kernels import linear_steps
-from runner.training.kernels.linear_steps import LinearSteps
 
 CASES = [
     pytest.param(group, {"name": name, **case.keys}, case.kind, id=f"{name}-{i}")
@@ -114,7 +114,7 @@ def test_a_part_with_an_unknown_operation_trains_in_torch(compiled, monkeypatch)
 
 def test_only_long_work_loads_the_compiler(monkeypatch):
     asked = []
-    monkeypatch.setattr("runner.training.kernels.linear_steps.compiled", asked.append)
+    monkeypatch.setattr("runner.linear.kernel.stepper.compiled", asked.append)
     train(tree(train={"epochs": 100, "batch_size": None}))
     assert not asked
     monkeypatch.setattr(cost, "expected_epochs", lambda train: 100_000)

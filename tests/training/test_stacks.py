@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from runner.runs.first_state import first_state
 from support import planned, state_dict, train, train_all
 
 from runner.data.load import Loader
 from runner.parts.metrics import METRICS, Answers
-from runner.runs.first_state import first_state
-from runner.runs.setup import Setups
+from runner.setup.cache import Setups
+from runner.stacking.stepper import StackedSteps
 from runner.sweeps import grouping
 from runner.training.problem import Batch, Split, _LogitsOnGpu
-from runner.training.steps import StackedSteps
 
 
 def assert_same(together, alone, tolerance):

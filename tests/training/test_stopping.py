@@ -5,9 +5,9 @@ import pytest
 import torch
 from direct import APART, MOONS, PLANE, Run
 
+from runner.stacking.stepper import Snapshot
 from runner.training.loop import Loop
 from runner.training.state import Stop
-from runner.training.steps import Snapshot
 from runner.training.stopping import watch
 
 VALIDATED = PLANE | {"val": 0.3}

@@ -7,8 +7,8 @@ import pytest
 from direct import APART, MOONS, PLANE, Run
 
 from runner.training.state import Stop
-from runner.training.trial import Candidate, Trial
-from runner.training.tuning import Bound, choose_rate
+from runner.tuning.choice import Bound, choose_rate
+from runner.tuning.trial import Candidate, Trial
 
 NETWORK = {"model": {"name": "mlp", "hidden": [8]}, "loss": {"name": "bce"}}
 VALIDATED_MOONS = MOONS | {"val": 0.3}

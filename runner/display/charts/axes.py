@@ -43,9 +43,9 @@ def linear(title: str, values: Array) -> Axis:
     return Axis(title, low - pad, high + pad)
 
 
-def epochs(last: float) -> Axis:
+def time(unit: str, last: float) -> Axis:
     last = max(1.0, float(last))
-    return Axis("epoch", -0.02 * last, 1.03 * last, whole=True)
+    return Axis(unit, -0.02 * last, 1.03 * last, whole=True)
 
 
 def categories(title: str, values: Sequence[Any]) -> Axis:

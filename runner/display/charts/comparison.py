@@ -8,24 +8,24 @@ from runner.display.charts import axes, colours
 from runner.display.charts.marks import Chart, Dots, Line, Mark, Shape
 from runner.tables.table import Array
 
-Curves = dict[str, tuple[str, Array, Array]]  # a colour, epochs and values, by label
+Curves = dict[str, tuple[str, Array, Array]]  # a colour, times and values, by label
 
 _SPLIT_SHAPES: tuple[Shape, ...] = ("circle", "x", "diamond")
 _BLOWN_UP = 100  # times the highest starting value: a curve is not followed beyond
 
 
-def curves(title: str, score: str, runs: Curves) -> Chart:
+def curves(title: str, unit: str, score: str, runs: Curves) -> Chart:
     every = np.concatenate([values for _, _, values in runs.values()])
     ceiling = _BLOWN_UP * max(abs(values[0]) for _, _, values in runs.values())
     y = axes.fitted(score, np.fmin(every, ceiling))
     marks: list[Mark] = []
-    for label, (colour, epochs, values) in runs.items():
-        marks.append(Line(epochs, axes.drawable(y, values), colour, label, 2.5))
+    for label, (colour, times, values) in runs.items():
+        marks.append(Line(times, axes.drawable(y, values), colour, label, 2.5))
         if not values[-1] <= y.high:
             height = np.array([axes.top(y)])
-            marks.append(Dots(epochs[-1:], height, colour, "diverged", "triangle-up", 11))
-    last = max(epochs[-1] for _, epochs, _ in runs.values())
-    return Chart(title, axes.epochs(last), y, marks)
+            marks.append(Dots(times[-1:], height, colour, "diverged", "triangle-up", 11))
+    last = max(times[-1] for _, times, _ in runs.values())
+    return Chart(title, axes.time(unit, last), y, marks)
 
 
 def fits(charts: dict[str, tuple[str, Chart]]) -> list[Chart]:

@@ -7,6 +7,7 @@ import numpy as np
 from runner.analysis.result import Result
 from runner.display.charts import axes, colours
 from runner.display.charts.marks import Axis, Chart, Dots, Line, Mark
+from runner.store import history
 from runner.store.history import History
 
 SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
@@ -17,11 +18,11 @@ _OPTIMUM_IN_REACH = 1000  # an optimum further below the loss than this would sq
 
 
 def loss(rows: History, result: Result) -> Chart:
-    epochs, training = rows["epoch"], rows["train_loss"]
+    times, training = history.times(rows), rows["train_loss"]
     lines = _by_split(rows, "loss")
     shown = [line.y for line in lines]
     marks: list[Mark] = [*lines]
-    x = axes.epochs(epochs[-1])
+    x = _x(rows)
 
     lowest = training[np.isfinite(training)].min(initial=np.inf)
     optimum = result.optimum and result.optimum["train_loss"]
@@ -32,13 +33,13 @@ def loss(rows: History, result: Result) -> Chart:
         shown.append(level)
 
     y = axes.fitted(f"loss ({result.loss})", np.concatenate(shown))
-    marks += _saved_epoch(result, y)
+    marks += _saved_weights(result, y)
     if not training[-1] <= y.high:
         height = np.array([axes.top(y)])
         label = "above the axis" if np.isfinite(training[-1]) else "not finite"
-        marks.append(Dots(epochs[-1:], height, colours.MODEL, label, "triangle-up", 11))
+        marks.append(Dots(times[-1:], height, colours.MODEL, label, "triangle-up", 11))
     outcome = (result.diagnosis or result.status).replace("_", " ")
-    caption = "How wrong the model is after each pass over the training rows."
+    caption = "How wrong the model is as training goes on."
     return Chart(f"Loss at rate {result.lr:.3g}: {outcome}", x, y, marks, caption=caption)
 
 
@@ -49,13 +50,13 @@ def gap(rows: History, result: Result) -> Chart | None:
         return None
     if math.isclose(rows["gap"][-1], rows["train_loss"][-1], rel_tol=_SAME):
         return None
-    epochs = rows["epoch"]
+    times = history.times(rows)
     y = axes.fitted("training loss above its minimum", rows["gap"])
     gaps = axes.drawable(y, rows["gap"])
-    line = Line(epochs, gaps, colours.SPLITS["train"], dotted=len(epochs) <= _FEW_ROWS)
+    line = Line(times, gaps, colours.SPLITS["train"], dotted=len(times) <= _FEW_ROWS)
     return Chart(
         f"Gap to the optimum: {final:.3g}",
-        axes.epochs(epochs[-1]),
+        _x(rows),
         y,
         [line],
         caption="What is left to gain. It shows progress that the loss curve hides.",
@@ -71,39 +72,43 @@ def other_metrics(rows: History, result: Result) -> list[Chart]:
             lines = _by_split(rows, metric)
             title = result.scale(metric).title
             y = axes.linear(title, np.concatenate([line.y for line in lines]))
-            marks = [*lines, *_saved_epoch(result, y)]
-            heading = f"{title[0].upper()}{title[1:]} by epoch"
-            charts.append(Chart(heading, axes.epochs(rows["epoch"][-1]), y, marks))
+            marks = [*lines, *_saved_weights(result, y)]
+            heading = f"{title[0].upper()}{title[1:]} by {result.axis}"
+            charts.append(Chart(heading, _x(rows), y, marks))
     return charts
 
 
 def gradient_norm(rows: History) -> Chart | None:
     """None unless it was logged, as it is for networks. Epoch 0 has had no step yet."""
-    if "gradient_norm" not in rows or len(rows["epoch"]) < 2:
+    if "gradient_norm" not in rows or len(history.times(rows)) < 2:
         return None
-    epochs, norms = rows["epoch"][1:], rows["gradient_norm"][1:]
+    times, norms = history.times(rows)[1:], rows["gradient_norm"][1:]
     y = axes.fitted("gradient norm", norms)
-    dotted = len(epochs) <= _FEW_ROWS
+    dotted = len(times) <= _FEW_ROWS
     return Chart(
         "The size of the gradient",
-        axes.epochs(epochs[-1]),
+        _x(rows),
         y,
-        [Line(epochs, axes.drawable(y, norms), colours.SPLITS["train"], dotted=dotted)],
+        [Line(times, axes.drawable(y, norms), colours.SPLITS["train"], dotted=dotted)],
         caption="How steep the loss is, before any clipping. Spikes suggest optimizer.clip.",
     )
 
 
+def _x(rows: History) -> Axis:
+    return axes.time(history.axis(rows), history.times(rows)[-1])
+
+
 def _by_split(rows: History, metric: str) -> list[Line]:
-    epochs = rows["epoch"]
+    times = history.times(rows)
     return [
-        Line(epochs, rows[column], colours.SPLITS[split], name, dotted=len(epochs) <= _FEW_ROWS)
+        Line(times, rows[column], colours.SPLITS[split], name, dotted=len(times) <= _FEW_ROWS)
         for split, name in SPLIT_NAMES.items()
         if (column := f"{split}_{metric}") in rows
     ]
 
 
-def _saved_epoch(result: Result, y: Axis) -> list[Mark]:
-    if result.best_epoch is None:
+def _saved_weights(result: Result, y: Axis) -> list[Mark]:
+    if result.best_time is None:
         return []
-    upright = np.full(2, float(result.best_epoch)), np.array([y.low, y.high])
+    upright = np.full(2, float(result.best_time)), np.array([y.low, y.high])
     return [Line(*upright, colours.GREY, "saved weights", 1.5, dashed=True)]

@@ -11,7 +11,7 @@ from runner.analysis.ranking import Entry, Ranking, Setting
 from runner.analysis.values import RATE, grouped, show
 from runner.display.charts import axes, colours
 from runner.display.charts.marks import Axis, Cells, Chart, ColourBar, Dots, Line, Mark
-from runner.store.history import History
+from runner.store.history import History, times
 from runner.tables.table import Array
 
 _MOST_CURVES = 120
@@ -76,10 +76,10 @@ class Overview:
         bundles: dict[tuple[bool, str], list[Array]] = {}  # curves that are drawn alike
         for place, run in reversed(shown):
             rows = history_of(run)
-            number = np.full(len(rows["epoch"]), self.numbers[run.name])
+            number = np.full(len(times(rows)), self.numbers[run.name])
             strong = id(run) in leaders or not self._groups
             bundle = bundles.setdefault((strong, self.shades[place]), [])
-            bundle += [np.stack([rows["epoch"], rows[column], number]), np.full((3, 1), np.nan)]
+            bundle += [np.stack([times(rows), rows[column], number]), np.full((3, 1), np.nan)]
 
         labels = {self.shades[places[0]]: label for label, places in self._groups.items()}
 
@@ -108,7 +108,7 @@ class Overview:
         count = f"{len(shown)} of {len(trained):,} runs" if shown != trained else "every run"
         return Chart(
             f"The loss of {count}",
-            axes.epochs(max(float(np.nanmax(line.x)) for line in lines)),
+            axes.time(shown[0][1].result.axis, max(float(np.nanmax(line.x)) for line in lines)),
             axes.fitted(title, np.concatenate([line.y for line in lines]), ceiling),
             [*lines],
             bar=self._bar,

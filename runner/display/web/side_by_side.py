@@ -13,6 +13,7 @@ from runner.display.stored import Stored
 from runner.display.web import tables
 from runner.display.web.packing import Packer
 from runner.errors import counted
+from runner.store.history import times
 from runner.store.plan import PlannedRun
 
 _NOT_SETTINGS = ("task.", "lesson", "plot.", "cluster.")  # a task acts only through other keys
@@ -84,11 +85,16 @@ def _exactly(value: Any) -> str:
 def _curves(leaders: dict[str, tuple[Stored, Entry]]) -> list[Chart]:
     """In as many charts as it takes for no colour to repeat."""
     trained = [item for item in leaders.items() if item[1][1].result.status != "failed"]
+    units = dict.fromkeys(run.result.axis for _, (_, run) in trained)
     charts = []
     for start in range(0, len(trained), len(colours.SERIES)):
         runs = {}
         for colour, (label, (stored, run)) in zip(colours.SERIES, trained[start:], strict=False):
             rows = stored.history(run.name)
-            runs[label] = colour, rows["epoch"], rows[f"{run.result.ranking_split}_loss"]
-        charts.append(comparison.curves("The best run of each", "loss on the ranking rows", runs))
+            runs[label] = colour, times(rows), rows[f"{run.result.ranking_split}_loss"]
+        charts.append(
+            comparison.curves(
+                "The best run of each", " or ".join(units), "loss on the ranking rows", runs
+            )
+        )
     return charts

@@ -1,1 +1,1 @@
-"""Models as functions of a stack's parameters. Unlike the other parts, these import torch."""
+"""The built-in models with their gradients written out, for a whole stack. These import torch."""

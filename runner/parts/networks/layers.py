@@ -3,31 +3,19 @@
 import torch
 from torch import Tensor, nn
 
+from runner import torch_internals
+
 WIDE = 12  # inputs, from which a matrix product is bound by arithmetic and not by memory
 
 # From these sizes oneDNN measures 1.7 times as fast as torch's default product.
 _ONEDNN_ROWS, _ONEDNN_PRODUCTS = 16, 2e6
 ONEDNN_LAYER = 2e7  # products, from which that also pays for a layer's conversions under autograd
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(
-    torch.ops.mkldnn, "_linear_pointwise"
-)
 
 
-def drawn(inputs: int, outputs: int, distribution: str = "torch") -> Tensor:
-    """Weights and then biases, in torch's order, so that a seed gives torch's own start."""
-    weight, bias = torch.zeros(outputs, inputs), torch.zeros(outputs, 1)
-    for values in (weight, bias):
-        if distribution == "torch":
-            values.uniform_(-(inputs**-0.5), inputs**-0.5)
-        elif distribution == "normal":
-            values.normal_()
-        elif distribution == "uniform":
-            values.uniform_()
-    return torch.cat([weight, bias], dim=1).flatten()
-
-
-def read(layer: nn.Module) -> Tensor:
-    return torch.column_stack(list(layer.parameters())).detach().flatten()
+def views(flat: Tensor, outputs: int, prefix: str = "") -> dict[str, Tensor]:
+    """A layer's part of theta (..., P), named and shaped as `nn.Linear` has it."""
+    matrix = flat.unflatten(-1, (outputs, -1))
+    return {f"{prefix}weight": matrix[..., :-1], f"{prefix}bias": matrix[..., -1]}
 
 
 def by_runs(left: Tensor, right: Tensor) -> Tensor:
@@ -54,9 +42,9 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     if large and _suits_onednn(left):
         if not right.T.is_contiguous():
             right = right.contiguous()  # on a strided slice oneDNN is a thousand times slower
-        return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
+        return torch_internals.onednn_linear(left, right.T)
     return torch.mm(left, right)
 
 
 def _suits_onednn(x: Tensor) -> bool:
-    return _HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32
+    return torch_internals.HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32

@@ -1,6 +1,6 @@
-"""The linear model. Its last input is always 1, so the last weight is the bias."""
+"""The linear model."""
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from runner.parts.loss import Loss
 from runner.parts.networks import layers
@@ -9,17 +9,10 @@ from runner.parts.networks.network import Network
 
 class LinearNetwork(Network):
     calls = 1
-    linear = True
 
-    def __init__(self, sample: Tensor, outputs: int, distribution: str, scale: float) -> None:
-        self.sample, self.dtype = sample, sample.dtype
-        self.distribution, self.scale = distribution, scale
-        self.inputs, self.outputs = sample.shape[1] - 1, outputs
-        self.size = self.trainable = self.products = outputs * (self.inputs + 1)
-        self.width = outputs
-
-    def start(self) -> Tensor:
-        return layers.drawn(self.inputs, self.outputs, self.distribution) * self.scale
+    def __init__(self, inputs: int, outputs: int) -> None:
+        self.outputs = self.width = outputs
+        self.size = outputs * (inputs + 1)
 
     def forward(self, theta: Tensor, x: Tensor) -> Tensor:
         if self.outputs == 1 and x.dim() == 2:
@@ -30,12 +23,5 @@ class LinearNetwork(Network):
         slope = loss.slope(self.forward(theta, x), y).view(len(theta), self.outputs, -1)
         return layers.by_runs(slope, x).flatten(1).mul_(scale * loss.gain)
 
-    def new_module(self) -> nn.Module:
-        return nn.Linear(self.inputs, self.outputs).to(self.sample)
-
     def views(self, theta: Tensor) -> dict[str, Tensor]:
-        matrix = theta.view(self.outputs, -1)
-        return {"weight": matrix[:, :-1], "bias": matrix[:, -1]}
-
-    def read(self, module: nn.Module) -> Tensor:
-        return layers.read(module)
+        return layers.views(theta, self.outputs)

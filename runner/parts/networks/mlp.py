@@ -42,18 +42,13 @@ class _Visit(NamedTuple):
 
 
 class MlpNetwork(Network):
-    def __init__(
-        self, sample: Tensor, widths: Sequence[int], activation: str, dropout: float
-    ) -> None:
-        self.sample, self.dtype = sample, sample.dtype
-        self.activation, self.dropout = activation, dropout
-        self.layers = list(pairwise([sample.shape[1] - 1, *widths]))
+    def __init__(self, widths: Sequence[int], activation: str, dropout: float) -> None:
+        """`widths` begins with the inputs, and ends with the outputs."""
+        self.activation, self.dropout, self.draws = activation, dropout, dropout > 0
+        self.layers = list(pairwise(widths))
         self.sizes = [outputs * (inputs + 1) for inputs, outputs in self.layers]
-        self.size = self.trainable = self.products = sum(self.sizes)
-        self.outputs, self.width, self.calls = widths[-1], sum(widths), 5 * len(widths)
-
-    def start(self) -> Tensor:
-        return torch.cat([layers.drawn(*layer) for layer in self.layers])
+        self.size, self.outputs = sum(self.sizes), widths[-1]
+        self.width, self.calls = sum(widths[1:]), 5 * len(self.layers)
 
     def forward(self, theta: Tensor, x: Tensor) -> Tensor:
         return self._pass(theta, x, dropout=0)[0]
@@ -92,22 +87,9 @@ class MlpNetwork(Network):
             z = torch.baddbmm(bias, weight, activated)
         return z.squeeze(1), visits
 
-    def new_module(self) -> nn.Module:
-        module = nn.Sequential(nn.Linear(*self.layers[0]))
-        for layer in self.layers[1:]:
-            module.append(ACTIVATIONS[self.activation].module())
-            if self.dropout:
-                module.append(nn.Dropout(self.dropout))
-            module.append(nn.Linear(*layer))
-        return module.to(self.sample)
-
     def views(self, theta: Tensor) -> dict[str, Tensor]:
         apart = 3 if self.dropout else 2  # in the nn.Sequential
         views: dict[str, Tensor] = {}
-        for i, flat in enumerate(theta.split(self.sizes)):
-            matrix = flat.view(self.layers[i][1], -1)
-            views |= {f"{apart * i}.weight": matrix[:, :-1], f"{apart * i}.bias": matrix[:, -1]}
+        for i, flat in enumerate(theta.split(self.sizes, -1)):
+            views |= layers.views(flat, self.layers[i][1], f"{apart * i}.")
         return views
-
-    def read(self, module: nn.Module) -> Tensor:
-        return torch.cat([layers.read(m) for m in module.children() if isinstance(m, nn.Linear)])

@@ -1,0 +1,59 @@
+"""A batch is a tensor, or any nesting of dicts, lists and tuples that holds some."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Batch = Any
+
+_SAME = 1e-4  # relative; rounding on another machine or thread count stays below it
+
+
+def tensors_in(batch: Batch) -> Iterator[Tensor]:
+    if isinstance(batch, Tensor):
+        yield batch
+    elif isinstance(batch, Mapping | list | tuple):
+        for inner in batch.values() if isinstance(batch, Mapping) else batch:
+            yield from tensors_in(inner)
+
+
+def rows_in(batch: Batch) -> int:
+    """The length of its first tensor."""
+    return next((len(tensor) for tensor in tensors_in(batch) if tensor.dim()), 1)
+
+
+def mapped(change: Callable[[Tensor], Tensor], batch: Batch) -> Batch:
+    """A batch of the same kinds, with each tensor changed. It shares no container with `batch`."""
+    if isinstance(batch, Tensor):
+        return change(batch)
+    if isinstance(batch, MutableMapping):
+        changed = copy.copy(batch)
+        for key, inner in batch.items():
+            changed[key] = mapped(change, inner)
+        return changed
+    if isinstance(batch, list | tuple):
+        items = [mapped(change, inner) for inner in batch]
+        return batch._make(items) if hasattr(batch, "_make") else type(batch)(items)
+    return copy.deepcopy(batch)
+
+
+def digest(batch: Batch) -> list[float]:
+    """Two numbers that tell batches apart, but that rounding barely moves. See `agree`."""
+    size, projection = 0.0, 0.0
+    for tensor in tensors_in(batch):
+        values = torch.view_as_real(tensor) if tensor.is_complex() else tensor
+        values = values.detach().to_dense().flatten().cpu().double().nan_to_num(0, 0, 0)
+        size += float(values.norm())
+        projection += float(values @ torch.arange(len(values), dtype=torch.float64).cos_())
+    return [size, projection]
+
+
+def agree(found: Any, expected: Any, tolerance: float = _SAME) -> bool:
+    """Whether two tensors, or lists of numbers, are equal but for rounding."""
+    found, expected = (torch.as_tensor(v).cpu().double().nan_to_num() for v in (found, expected))
+    if found.shape != expected.shape:
+        return False
+    return bool((found - expected).norm() <= tolerance * expected.norm())

@@ -1,0 +1,190 @@
+"""A user's module and loss, unchanged, as a function of a stack's parameters."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from runner import torch_internals
+from runner.parts import hidden_state
+from runner.sources.datasets import Batches
+from runner.sources.nested import Batch, mapped, tensors_in
+from runner.sources.source import Source
+from runner.stacking.problem import StackedProblem
+from runner.stacking.rules import RULES
+from runner.stacking.vmap import vmapped
+from runner.training.modules import Tracked
+from runner.training.recipe import Recipe
+from runner.training.scoring import Scores
+from runner.training.size import BLOCK_VALUES
+from runner.training.state import State, Weights
+from runner.training.stepper import CannotStack
+
+_PARAMETER_COPIES = 4  # in a step: the parameters, their gradient and two slots
+
+
+@dataclass(frozen=True)
+class _BySeed:
+    """A batch whose tensors have an axis of runs first."""
+
+    batch: Batch
+
+
+@dataclass(frozen=True, kw_only=True)
+class VmappedProblem(StackedProblem):
+    """`model` lends its code and its frozen tensors. A run's own tensors take their places in it."""
+
+    learned: dict[str, torch.Size]
+    buffers: dict[str, tuple[torch.Size, torch.dtype]]  # those that training changes
+    dropout_orders: Sequence[tuple[int, ...]] = ()
+    seed: int = 0
+
+    fewest_runs = 2
+
+    @cached_property
+    def model(self) -> Tracked:
+        ((model, _),) = self.objective.start([self.seed])
+        for layer in model.module.modules():
+            if isinstance(layer, nn.RNNBase):  # cuDNN's packing needs real tensors
+                layer.flatten_parameters = lambda: None  # type: ignore[method-assign]
+        model.set_mode(training=True)
+        vars(self)["as_built"] = hidden_state.of(model.module)
+        return model
+
+    def for_stack(self, seed: int) -> "VmappedProblem":
+        own = replace(self, seed=seed)
+        vars(own)["samples"] = self.samples
+        return own
+
+    @property
+    def row_size(self) -> int:
+        return sum(shape.numel() for shape in self._shapes.values())
+
+    def views(self, theta: Tensor) -> dict[str, Tensor]:
+        pieces = theta.split([shape.numel() for shape in self._shapes.values()], -1)
+        named = zip(self._shapes.items(), pieces, strict=True)
+        return {name: flat.view((*theta.shape[:-1], *shape)) for (name, shape), flat in named}
+
+    def unpacked(self, theta: Tensor) -> list[Weights]:
+        weights = super().unpacked(theta)
+        for own in weights:
+            own |= {
+                name: own[name].to(self.buffers[name][1]) for name in self.buffers if name in own
+            }
+        return weights
+
+    def batches(self, recipe: Recipe, states: Sequence[State]) -> Iterator[Batch]:
+        by_seed = {
+            s.seed: Batches(self.train, s.seed, recipe.batching, s.step, s.last_batch)
+            for s in {state.seed: state for state in states}.values()
+        }
+        if len(by_seed) == 1 or recipe.full_batch:
+            return by_seed[states[0].seed]
+        return _by_seed(by_seed, [state.seed for state in states])
+
+    def gradient(self, theta: Tensor, batch: Batch) -> Tensor:
+        self.model.set_mode(training=True)
+        tensors = self._tensors(theta)
+        leaves = [tensors[name].requires_grad_() for name in self.learned]
+        with torch.enable_grad():
+            if isinstance(batch, _BySeed):
+                scores = self._each(tensors, self.objective, batch.batch)
+            else:
+                scores = self._each(tensors, partial(self.objective, batch=batch))
+            gradients = torch.autograd.grad(scores["loss"].sum(), leaves, allow_unused=True)
+        for name, gradient in zip(self.learned, gradients, strict=True):
+            if gradient is None:  # torch's optimizers would skip it
+                raise CannotStack(f"gives {name} no gradient")
+        if self.buffers:  # keep what the call changed, such as running statistics
+            theta[:, self.size.parameters :] = self._flat([tensors[name] for name in self.buffers])
+        return self._flat(gradients)
+
+    def scores(self, recipe: Recipe, theta: Tensor, source: Source) -> Scores:
+        self.model.set_mode(training=False)
+        scoring = self.scoring(recipe)
+        rows = min(scoring.batch_size, source.rows or scoring.batch_size)
+        blocks = theta.split(max(1, self.block_values // (rows * self.size.width)))
+        groups = [partial(self._each, self._tensors(block)) for block in blocks]
+        return scoring(groups, source, self.logged_metrics)
+
+    def runs_per_stack(self, recipe: Recipe) -> int:
+        return runs_in_a_block(self.size.width, self.size.parameters, recipe, self.block_values)
+
+    def verify(self, theta: Tensor) -> None:
+        """All else in the module must be as it was built, since the runs share it."""
+        self.model.set_mode(training=True)
+        changed = [name for name in self.model.changed() if name not in self.learned]
+        changed += hidden_state.changes(vars(self)["as_built"], hidden_state.of(self.model.module))
+        if changed:
+            raise CannotStack(f"changes {changed[0]} in a way that a stack cannot follow")
+        views, exact = self.views(theta), 1 / torch.finfo(self.dtype).eps
+        for name, (_, dtype) in self.buffers.items():
+            if not dtype.is_floating_point and (views[name].abs() >= exact).any():
+                raise CannotStack(f"has numbers in {name} that a float cannot hold")
+
+    @cached_property
+    def _shapes(self) -> dict[str, torch.Size]:
+        return self.learned | {name: shape for name, (shape, _) in self.buffers.items()}
+
+    @cached_property
+    def _places(self) -> list[tuple[dict[str, Any], str, str]]:
+        """The dict and key of every place that holds one of a run's own tensors, and its name."""
+        module, places = self.model.module, []
+        names = {id(t): name for name, t in (*module.named_parameters(), *module.named_buffers())}
+        for layer in module.modules():  # a layer that is used twice comes once
+            own = [
+                *layer.named_parameters(recurse=False, remove_duplicate=False),
+                *layer.named_buffers(recurse=False, remove_duplicate=False),
+            ]
+            for key, tensor in own:
+                if names[id(tensor)] in self._shapes:
+                    places.append((torch_internals.holder_of(layer, key), key, names[id(tensor)]))
+        return places
+
+    def _tensors(self, theta: Tensor) -> dict[str, Tensor]:
+        """Each (K, ...). The buffers are copies, as a call may change them."""
+        tensors = self.views(theta.detach())
+        for name, (_, dtype) in self.buffers.items():
+            tensors[name] = tensors[name].to(dtype, copy=True).contiguous()
+        return tensors
+
+    def _each(self, tensors: dict[str, Tensor], function: Callable[..., Any], *given: Any) -> Any:
+        """Calls `function` for all the runs. `tensors` then has the buffers as it left them."""
+        runs = len(next(iter(tensors.values())))
+        with vmapped(runs, RULES, self.dropout_orders) as stack:
+            own = {name: stack.hide(tensor) for name, tensor in tensors.items()}
+            given = mapped(stack.hide, given)
+            with self._holding(own), stack:
+                found = function(self.model.module, *given)
+            tensors |= {name: stack.show(own[name]) for name in self.buffers}
+            return mapped(stack.show, found)
+
+    @contextmanager
+    def _holding(self, tensors: dict[str, Tensor]) -> Iterator[None]:
+        """As `functional_call`, at far less cost. `tensors` gets any buffer that is assigned anew."""
+        before = [holder[key] for holder, key, _ in self._places]
+        for holder, key, name in self._places:
+            holder[key] = tensors[name]
+        try:
+            yield
+        finally:
+            for (holder, key, name), original in zip(self._places, before, strict=True):
+                tensors[name], holder[key] = holder[key], original
+
+    def _flat(self, tensors: Sequence[Tensor]) -> Tensor:
+        return torch.cat([t.detach().reshape(len(t), -1) for t in tensors], 1).to(self.dtype)
+
+
+def runs_in_a_block(width: int, parameters: int, recipe: Recipe, block: int = BLOCK_VALUES) -> int:
+    return block // (recipe.batching.size * width + _PARAMETER_COPIES * parameters)
+
+
+def _by_seed(by_seed: dict[int, Batches], seeds: list[int]) -> Iterator[_BySeed]:
+    of_run = [list(by_seed).index(seed) for seed in seeds]
+    for batches in zip(*by_seed.values(), strict=True):
+        columns = zip(*map(tensors_in, batches), strict=True)
+        yield _BySeed(mapped(lambda _: torch.stack(next(columns))[of_run], batches[0]))  # noqa: B023

@@ -1,0 +1,58 @@
+"""What is minimised: a module, and the loss that it has on a batch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from runner import usercode
+from runner.parts.loss import Loss
+from runner.sources.nested import Batch, mapped
+from runner.training.modules import Factory, Tracked
+from runner.training.state import Weights
+from runner.usercode import Draws
+
+
+@dataclass(frozen=True)
+class Objective:
+    factory: Factory
+    loss: Loss
+    code: str | None  # the names of the user's module and loss
+    gives_outputs: bool = True  # whether its loss compares one tensor of outputs with a target
+    gathers: bool = True  # whether those of a whole split are scored together
+    needs_grad: bool = False  # even to be scored, as a loss of derivatives does
+
+    def __call__(self, module: nn.Module, batch: Batch) -> dict[str, Tensor]:
+        """The loss, and any scores that come with it."""
+        return self.loss.scores(module, self.prepared(batch))
+
+    def prepared(self, batch: Batch) -> Batch:
+        return prepared(batch, self.factory.device, self.factory.dtype)
+
+    def start(
+        self, seeds: Sequence[int], stored: Sequence[Weights] = ()
+    ) -> list[tuple[Tracked, Draws]]:
+        """A new module for each seed, and the generators as building it left them.
+
+        Modules of one seed hold a frozen parameter once, unless it is among the `stored` weights.
+        """
+        changed, started = {name for weights in stored for name in weights}, []
+        frozen: dict[int, dict[str, Tensor]] = {}
+        with usercode.borrowed_generators():
+            for seed in seeds:
+                usercode.reseed(seed)
+                model = self.factory(frozen.get(seed))
+                if seed not in frozen and seeds.count(seed) > 1:
+                    own = {name: t for name, t in model.frozen().items() if name not in changed}
+                    frozen[seed] = model.shared = own
+                started.append((model, usercode.draws()))
+        return started
+
+
+def prepared(batch: Batch, device: torch.device, dtype: torch.dtype | None) -> Batch:
+    """A copy, which is the user's code's to change."""
+    copied = mapped(
+        lambda t: t.to(device, dtype if t.is_floating_point() else None, copy=True), batch
+    )
+    return copied if device.type == "cpu" or not hasattr(copied, "to") else copied.to(device)

@@ -1,0 +1,85 @@
+"""How large a step is. Stacks, chunks and threads are sized by it, and never by a clock, so they
+are the same from one launch to the next.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+BLOCK_VALUES = 2**22  # that one forward pass may hold, for all its runs
+
+# Rough seconds on one core, which need be right only within a factor of three.
+_CALL = 1e-5  # for each call to torch, with its share of the backward pass
+_VALUE = 6e-10  # for each value that is computed, forward and back
+_PRODUCT = 4e-11  # for each multiplication of the forward pass, with its two of the backward pass
+
+
+@dataclass(frozen=True)
+class Size:
+    parameters: int  # that are trained
+    calls: int  # to torch, in a step
+    width: int  # values for each row that depend on those parameters
+    products: int  # multiplications for each row
+    shared_width: int = 0  # the other values for each row, as in a frozen backbone
+
+    @property
+    def rows_to_score(self) -> int:
+        """At once, so that a few runs' values fit a block."""
+        return BLOCK_VALUES // (4 * (self.width + self.shared_width))
+
+    @property
+    def fixed_seconds(self) -> float:
+        """The part of a step that a stack pays once. This is why stacks are fast."""
+        return self.calls * _CALL
+
+    def seconds(self, rows: float) -> float:
+        """The part of a step that each run adds."""
+        values = rows * (self.width + self.shared_width) + 2 * self.parameters
+        return values * _VALUE + rows * self.products * _PRODUCT
+
+
+class Counter(TorchFunctionMode):
+    """Counts the work of the torch calls that are made within it."""
+
+    def __init__(self) -> None:
+        self.calls, self.values, self.shared_values, self.products = 0, 0, 0, 0
+
+    def size(self, module: nn.Module, rows: int) -> Size:
+        parameters = sum(p.numel() for p in module.parameters() if p.requires_grad)
+        calls = 5 * self.calls  # autograd and vmap make each call dearer
+        width, shared = max(1, self.values // rows), self.shared_values // rows
+        return Size(parameters, calls, width, self.products // rows, shared)
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, arguments: Any = (), options: Any = None
+    ) -> Any:
+        returned = function(*arguments, **options or {})
+        output = returned[0] if isinstance(returned, tuple) and returned else returned
+        if not isinstance(output, Tensor):
+            return returned
+        self.calls += 1
+        given = [item for a in arguments for item in (a if isinstance(a, list) else [a])]
+        weights = [w for w in given if isinstance(w, nn.Parameter) and w.dim() > 1]
+        self.products += sum(output.numel() * weight[0].numel() for weight in weights)
+        values = output.numel() + _values_inside(function, arguments, output, weights)
+        if output.requires_grad:
+            self.values += values
+        else:
+            self.shared_values += values
+        return returned
+
+
+def _values_inside(function: Any, arguments: Any, output: Tensor, weights: list[Any]) -> int:
+    """That a fused layer computes on its way: attention's weights, or a recurrent layer's gates."""
+    if function is nn.functional.scaled_dot_product_attention and len(arguments) > 1:
+        return int(output.shape[:-1].numel() * arguments[1].shape[-2])
+    if function is nn.functional.multi_head_attention_forward:
+        _, key, _, _, heads, *_ = arguments
+        return int(output.shape[:-1].numel() * heads * len(key)) + 4 * output.numel()
+    if function in (torch.lstm, torch.gru):
+        return output.shape[:-1].numel() * sum(map(len, weights))
+    return 0
