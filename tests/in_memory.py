@@ -44,7 +44,7 @@ def rows(kind):
 def tree(kind="numbers", **sections):
     """A config, with these sections laid over a small one. A name stands for a section."""
     base = {
-        "dataset": {"_target_": "in_memory.rows", "kind": kind, "val": 0.25, "standardize": "auto"},
+        "dataset": {"_target_": "in_memory.rows", "kind": kind, "val": 0.25},
         "model": {"name": "linear"},
         "loss": {"name": "auto"},
         "optimizer": {"name": "sgd", "lr": 0.02},
@@ -63,9 +63,9 @@ def tree(kind="numbers", **sections):
 class Trained:
     history: dict
     state_dict: dict
-    stack_size: int = 1
+    stack_size: int = 1  # the runs for which each step was one call
     setup: object = None
-    stacked: bool = False  # whether each step was one call for all the runs
+    data: object = None
 
 
 def train(*trees, setups=None, stored_at=None, first_planned=None):
@@ -94,7 +94,8 @@ def train(*trees, setups=None, stored_at=None, first_planned=None):
         for k, (run, state) in enumerate(zip(stack, loop.saved(), strict=True)):
             history = {name: np.concatenate([r[name][:, k] for r in rows]) for name in rows[0]}
             state_dict = setup.problem.models(recipe, [state.seed], [state.kept]).state_dict(0)[0]
-            found[run.name] = Trained(history, state_dict, len(stack), setup, stacked)
+            data, size = setups.loader.load(configs[0]), len(stack) if stacked else 1
+            found[run.name] = Trained(history, state_dict, size, setup, data)
     return [found[run.name] for run in runs]
 
 

@@ -65,10 +65,8 @@ def test_a_config_is_checked_without_torch():
 
 def test_only_the_parts_test_a_parts_name_or_class():
     classes = {kind.__name__ for registry in REGISTRIES for kind in registry.values()}
-    names = {name for registry in REGISTRIES for name in registry} - {
-        "auto",
-        "momentum",
-    }  # keys too
+    other_words = {"auto", "momentum", "step"}  # a value, a key and a unit as well
+    names = {name for registry in REGISTRIES for name in registry} - other_words
     found = []
     for module, tree in modules().items():
         for node in () if module.startswith("runner.parts") else ast.walk(tree):

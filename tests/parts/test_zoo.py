@@ -24,7 +24,7 @@ def compare(config, module, criterion, optimizer, columns=None):
     other_rate = config | {"optimizer": config["optimizer"] | {"lr": 0.001}}
     sweep = [config | {"seed": 0}, other_rate, config]
     swept = train(*sweep, setups=setups)[-1]
-    expected = plain_loop(config, swept.setup.data, module, criterion, partial(optimizer, lr=0.02))
+    expected = plain_loop(config, swept.data, module, criterion, partial(optimizer, lr=0.02))
     torch.rand(1)  # the caller's draws have no say
     resumed = train(*sweep[1:], setups=setups, stored_at=2, first_planned=2)[-1]
     for run in (swept, resumed, *train(config, setups=setups)):

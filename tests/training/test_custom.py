@@ -13,9 +13,8 @@ from in_memory import new_setups, tree
 from support import curve, data_of, read_csv, state_dict, train, train_all, weights, write_table
 
 import runner
-from runner import usercode
+from runner import steppers, usercode
 from runner.config.schema import parse
-from runner.training import cost
 
 SOURCE = """
 import torch
@@ -299,7 +298,8 @@ def test_only_modules_that_gain_from_it_stack():
             tree(model={"_target_": "mine.Watched", "width": width}, train={"dtype": "float32"})
         )
         setup = new_setups().get(config)
-        return cost.stack_size(setup.problem, setup.recipe(config))
+        problem, reason = setup.stackable(recipe := setup.recipe(config))
+        return 1 if reason else steppers.most_runs(problem, recipe)
 
     assert stack_size(10) > 80 > stack_size(3000) > stack_size(60_000) == 1
 
