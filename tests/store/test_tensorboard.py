@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
+from types import SimpleNamespace
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, Request, build_opener
 
@@ -125,9 +126,9 @@ def test_running_servers_follow_live_curves_and_a_resume(logs, boards):
 
     (run,) = planned("task=plane")
     run.name, rows = "live", {"epoch": np.arange(9.0), "train_loss": np.ones(9)}
-    writer = Writer(logs, run, ".")
+    writer, state = Writer(logs, run, "."), SimpleNamespace(settings={"lr": 0.1}, logged=[])
     for count in (4, 9):
-        writer.publish({name: values[:count] for name, values in rows.items()}, 0.1, 0)
+        writer.publish({name: values[:count] for name, values in rows.items()}, state)
         all_show(list(range(count)))
     assert all(board.rows("live")["live"]["dataset"] == "plane" for board in boards.values())
     runner.resume(logs / "single", "train.epochs=8")
