@@ -12,7 +12,6 @@ from benchmarks import lightning_way
 from benchmarks.timing import RUNNER, header, process, row, times
 from benchmarks.training_alone import planned
 from runner.data.load import Loader
-from runner.runs.first_state import first_state
 from runner.setup.cache import Setups
 
 CASES = [
@@ -33,7 +32,8 @@ def lightnings_rate(overrides, scratch):
     """From the same data, start, loss and momentum, with `lr_find`'s defaults."""
     config = planned(overrides)[0].config
     setup = Setups(Loader(Path.cwd())).get(config)
-    problem, start = setup.problem, first_state(setup, [setup.recipe(config)], [config.seed])
+    problem = setup.problem
+    ((start, _),) = problem.objective.start([config.seed])
     x, y = problem.train.x[:, :-1], problem.train.y[:, None]
 
     def criterion(z, target):
@@ -42,7 +42,7 @@ def lightnings_rate(overrides, scratch):
         )
 
     model = lightning_way.Model({"train": (x, y)}, criterion, 0.01, config.optimizer.momentum)
-    model.layer.load_state_dict(problem.network.state_dict(start.theta[0]))
+    model.layer.load_state_dict(start.module.state_dict())
     trainer = lightning_way.trainer(1000, logger=False, default_root_dir=scratch)
     torch.manual_seed(0)
     with warnings.catch_warnings(action="ignore"):

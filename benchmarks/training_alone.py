@@ -11,12 +11,11 @@ import torch
 from torch import nn
 
 from benchmarks.timing import call, header, listed, row, secs, times
+from runner import steppers
 from runner.config.compose import Composer
 from runner.data.load import Loader
 from runner.parallel import processes, sharing
-from runner.runs.first_state import first_state
 from runner.setup.cache import Setups
-from runner.runs.slices import Work, in_process
 from runner.sweeps import grouping
 from runner.sweeps.request import Request
 
@@ -59,19 +58,17 @@ def ours(overrides, repeats):
     """The seconds that a launch's stacks take on its processes, and the lowest training loss."""
     runs, setups = planned(overrides), Setups(Loader(Path.cwd()))
     stacks, setup = grouping.partition(runs, setups), setups.get(runs[0].config)
-    count, works = sharing.processes_for(stacks), []
-    for stack in stacks:
-        recipes = [setup.recipe(run.config) for run in stack.runs]
-        works.append((recipes[0], first_state(setup, recipes, [0] * len(stack))))
+    count, threads = sharing.processes_for(stacks), torch.get_num_threads()
     lowest = multiprocessing.Array("d", len(stacks))
 
     def train(number, on_progress=None):
-        recipe, state = works[number]
-        work = Work(recipe, state, recipe.total_steps(setup.problem), {})
-        with in_process(one_thread=count > 1) as workers:
-            while state.step < work.until and state.running:
-                state = workers.submit(setup.problem, work).result().state
-        lowest[number] = float(state.last_loss.nan_to_num(math.inf).min())
+        recipes = [setup.recipe(run.config) for run in stacks[number].runs]
+        states = [setup.first_state(recipe, seed=0) for recipe in recipes]
+        problem, recipe = setup.stackable(recipes[0])[0], recipes[0]
+        busy = int(steppers.busy_threads(problem, recipe, len(states)))
+        torch.set_num_threads(1 if count > 1 else max(1, min(threads, busy)))
+        steppers.new_loop(problem, recipe, states).advance(recipe.steps)
+        lowest[number] = np.nanmin([math.inf, *(state.last_loss for state in states)])
 
     def train_all():
         left = range(len(stacks))

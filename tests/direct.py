@@ -6,6 +6,7 @@ import numpy as np
 
 from runner.config import schema
 from runner.data.load import Loader
+from runner.runs import results
 from runner.runs.ending import Ending
 from runner.setup.cache import Setups
 from runner.steppers import new_loop
@@ -55,3 +56,17 @@ class Run:
             history = self.recipe.up_to(state.watched_step, history) if state.stop else history
             endings.append(Ending(self.problem, self.recipe, state, history))
         return endings
+
+    def results(self, *rates):
+        """Each run's ending with its result."""
+        endings = dict(enumerate(self.train(*rates)))
+        with np.errstate(all="ignore"):
+            return [
+                (endings[k], results.result(self.setup, self.config, endings[k], scores, None))
+                for k, scores, _ in results.scored(self.setup, endings, origin="")
+            ]
+
+
+def theta_of(weights):
+    """Of a linear model with one output: its weights, and then its bias."""
+    return np.append(weights["weight"], weights["bias"])

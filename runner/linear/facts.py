@@ -120,28 +120,20 @@ class LinearFacts(Facts):
         return float(problem.measure(theta, problem.sources["val"], metrics)[problem.rank_by][0])
 
     def is_near_optimum(self, recipe: Recipe, weights: Weights) -> bool:
-        """Each weight counts by how far it moves the outputs.
-
-        A small gap does not show this: along a flat direction, weights far apart have the same loss.
-        """
         problem, solution = self.problem, self.solution(recipe)
         if solution.theta is None or not solution.unique:
             return True
-        best, sizes = problem.own_weights(solution.theta.ravel()), self._input_sizes
+        found, best = problem.own_weights_of(weights), problem.own_weights(solution.theta.ravel())
         outputs_are_targets = problem.loss.power is not None  # or else logits or logarithms
         spread = problem.train.truth.std() if outputs_are_targets else 1
-        errors = abs(problem.own_weights_of(weights) - best) * sizes
-        return bool(errors.max() <= _NEAR * max((abs(best) * sizes).max(), spread))
+        return weights_are_near(found, best, self._input_sizes, spread)
 
     def parameters(
         self, recipe: Recipe, weights: Weights, shown: Callable[[float], float]
     ) -> dict[str, Any]:
         """Beside the best and the true ones, where those are known."""
-        problem, solution, truth = (
-            self.problem,
-            self.solution(recipe),
-            self.landscape.data.source.truth,
-        )
+        problem, solution = self.problem, self.solution(recipe)
+        truth = self.landscape.data.source.truth
 
         def by_input(own: Array) -> dict[str, Any]:
             columns = [list(map(shown, column)) for column in own.T.tolist()]
@@ -170,3 +162,14 @@ class LinearFacts(Facts):
         curvature = self.problem.loss.max_curvature
         spectra = self.spectra if curvature and recipe.full_batch else None
         return curvature * spectra.trained.most if curvature and spectra else None
+
+
+def weights_are_near(weights: Array, best: Array, input_sizes: Array, spread: float) -> bool:
+    """Each weight counts by how far it moves the outputs, whose usual size is `spread`.
+
+    A small gap does not show this: along a flat direction, weights far apart have the same loss.
+    """
+    if len(weights) > 1:  # a softmax ignores a shift common to all classes, and `best` has none
+        weights = weights - weights.mean(0)
+    largest = max((abs(best) * input_sizes).max(), spread)
+    return bool((abs(weights - best) * input_sizes).max() <= _NEAR * largest)

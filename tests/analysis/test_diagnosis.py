@@ -11,9 +11,9 @@ from support import train
 from runner.analysis.advice import advise
 from runner.analysis.curves import bounces
 from runner.analysis.diagnosis import diagnose
-from runner.analysis.evidence import Evidence, weights_are_near
+from runner.analysis.evidence import Evidence
+from runner.linear.facts import weights_are_near
 from runner.linear.optimum import Solution
-from runner.runs import results
 from runner.training.state import Stop
 
 T = np.linspace(0, 1, 101)
@@ -35,7 +35,9 @@ def evidence(train, val=None, test=None, /, row=100, stop=Stop.NOT_YET, offset=0
         optimizer=config.optimizer,
         loss=config.loss,
         rows={"train": 200, "val": 100},
-        steps_per_epoch=1,
+        can_split=True,
+        steps_per_unit=1,
+        times=np.arange(101.0),
         restless=False,
         history={"epoch": np.arange(101.0), "lr": np.full(101, 0.01), **losses},
         row=row,
@@ -60,10 +62,8 @@ def verdict(e):
 
 
 def result_of(run):
-    endings = dict(enumerate(run.train()))
-    scores = results.final_scores(run.problem, endings)
-    with np.errstate(all="ignore"):
-        return results.result(run.setup, run.config, endings[0], scores.get(0))
+    ((_, result),) = run.results()
+    return result
 
 
 AUTO = {"optimizer": {"lr": "auto"}}
@@ -184,7 +184,7 @@ def test_patience_outlasts_the_longest_pause():
 def test_epochs_stop_growing():
     e = evidence(FALLING, FALLING, train={"epochs": 300_000, "patience": 9}, **AUTO)
     assert verdict(e)[1].endswith("train.epochs=1000000")
-    assert verdict(replace(e, steps_per_epoch=10))[1] == ""
+    assert verdict(replace(e, steps_per_unit=10))[1] == ""
 
 
 def test_weights_count_by_how_far_they_move_the_outputs():
@@ -192,6 +192,18 @@ def test_weights_count_by_how_far_they_move_the_outputs():
     assert weights_are_near(np.array([[2.04, 0.001, 5]]), best, sizes, spread=1)
     assert not weights_are_near(np.array([[2.06, 0.001, 5]]), best, sizes, spread=1)
     assert not weights_are_near(np.array([[2, 0.0011, 5]]), best, sizes, spread=1)
+
+
+def test_a_shift_common_to_all_classes_does_not_keep_a_softmax_from_its_optimum():
+    dataset = {"_target_": "in_memory.rows", "kind": "three", "val": 0, "standardize": True}
+    run = Run(
+        dataset,
+        model={"name": "logistic"},
+        loss={"name": "cross_entropy"},
+        optimizer={"lr": 1, "momentum": 0.9},
+        train={"epochs": 500},
+    )
+    assert result_of(run).diagnosis == "converged"
 
 
 @pytest.mark.parametrize(("epochs", "name"), [(40, "still_improving"), (400, "converged")])
@@ -281,11 +293,7 @@ def test_every_diagnosis_agrees_with_its_curves(seed):
         scheduler={"name": choose(["constant", "constant", "cosine", "one_cycle"])},
         train={"epochs": choose([30, 100]), "batch_size": choose([None, 16])},
     )
-    endings = dict(enumerate(run.train(*np.geomspace(1e-4, 3, 12))))
-    scores = results.final_scores(run.problem, endings)
-    for k, ending in endings.items():
-        with np.errstate(all="ignore"):
-            result = results.result(run.setup, run.config, ending, scores.get(k))
+    for ending, result in run.results(*np.geomspace(1e-4, 3, 12)):
         name, loss = result.diagnosis, ending.history["train_loss"]
         judged = ending.history.get("val_loss", loss)
         if name == "diverged":

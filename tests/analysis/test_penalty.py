@@ -10,15 +10,15 @@ from sklearn.metrics import log_loss, mean_squared_error
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVR
+from support import data_of, planned, state_dict, train, train_all, weights, write_table
 from torch import nn
 
 import runner
 from runner.data.load import Loader
 from runner.linear import penalty
 from runner.linear.folds import Folds
+from runner.linear.problem import LinearProblem
 from runner.setup.cache import Setups
-from runner.training import cost
-from tests.support import planned, state_dict, train, train_all, weights, write_table
 
 ALL_ROWS = ("dataset.val=0", "dataset.test=0")
 
@@ -116,7 +116,7 @@ def test_auto_spares_the_bias_as_scikit_learn_does(kind, decay, monkeypatch):
     }[loss]
     peer.set_params(tol=1e-12, max_iter=10_000).fit(x, y)
     expected = np.column_stack([np.atleast_2d(peer.coef_), peer.intercept_]).squeeze()
-    monkeypatch.setattr(cost, "linear_kernel_pays", lambda *_: "kernel" in kind)
+    monkeypatch.setattr(LinearProblem, "compiling_pays", lambda *_: "kernel" in kind)
     raw = "dataset.standardize=false", "model.init.distribution=normal"
     descent = "optimizer.lr=0.015", "optimizer.momentum=0.95"
     run = train(*table(x, y), *ALL_ROWS, *raw, *descent, f"loss={loss}")
@@ -201,8 +201,8 @@ def test_decay_acts_on_a_categorys_own_effect_unless_indicators_are_scaled():
 def test_only_training_rows_decide():
     x, z, rng = linear(60, 30)
     y = z + rng.normal(size=60)
-    first = setup_of(*table(x, y))
-    y[np.append(first.data.rows["val"], first.data.rows["test"])] = 1000
+    first, rows = setup_of(*table(x, y)), data_of(*table(x, y)).rows
+    y[np.append(rows["val"], rows["test"])] = 1000
     assert setup_of(*table(x, y)).chosen == first.chosen != penalty.Penalty()
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from torch import nn, optim
 from torch.nn import functional
 
 from runner.config.schema import parse
+from runner.data.load import Loader
 from runner.errors import UserError
 from runner.keys import keys_of
 from runner.parts.loss import LOSSES, Loss
@@ -52,6 +54,10 @@ def config_of(group, case, **sections):
     return tree(case.kind, **{"model": "auto"} | sections)
 
 
+def data_of(config):
+    return Loader(Path.cwd()).load(parse(config))
+
+
 def criterion_of(case, data, reduction="mean"):
     weights = {}
     if "class_weight" in case.keys:
@@ -66,7 +72,7 @@ def compare(config, module, criterion=None, optimizer=optim.SGD, scheduler=None)
     stacked, _ = train(
         config, config | {"optimizer": config["optimizer"] | {"lr": 0.001}}, setups=setups
     )
-    data = alone.setup.data
+    data = data_of(config)
     if criterion is None:
         by_classes = [functional.mse_loss, None, references.binary, functional.cross_entropy]
         criterion = Case({}, by_classes[len(data.schema.classes or ())])
@@ -225,18 +231,19 @@ def test_a_losses_facts_are_true(group, case):
 @pytest.mark.parametrize(("group", "case"), cases("loss"))
 def test_values_are_in_the_datas_units_under_standardizing(group, case):
     scaled = {"standardize": True, "whiten": True}
-    (run,) = train(config_of(group, case, dataset=scaled, rank_by="rmse"))
-    data, own = run.setup.data, torch.tensor(run.setup.own_weights(run.theta))
+    config = config_of(group, case, dataset=scaled, rank_by="rmse")
+    (run,), data = train(config), data_of(config)
+    own = run.setup.facts.in_own_units(run.state_dict)
     criterion = criterion_of(case, data)
     for split in ("train", "val"):
         x, y = tensors(data, split)
-        z = (x @ own[:, :-1].T + own[:, -1]).squeeze(-1)
+        z = functional.linear(x, own["weight"], own["bias"]).squeeze(-1)
         assert run.history[f"{split}_loss"][-1] == pytest.approx(criterion(z, y).item())
     if not data.schema.classes:
         error = (z.exp() if case.kind == "counts" else z) - y
         assert run.history["val_rmse"][-1] == pytest.approx(error.square().mean().sqrt().item())
     (unscaled,) = train(config_of(group, case))
-    assert run.setup.problem.baseline == pytest.approx(unscaled.setup.problem.baseline)
+    assert run.setup.constant_scores == pytest.approx(unscaled.setup.constant_scores)
 
 
 @pytest.mark.parametrize(("group", "case"), cases("optimizer"))

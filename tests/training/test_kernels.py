@@ -7,13 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import references
+import torch
 from in_memory import assert_equal, new_setups, train, tree
 
 from runner.linear.kernel import stepper as linear_steps
-from runner.linear.kernel.stepper import LinearSteps
+from runner.linear.kernel.stepper import CompiledStepper
 from runner.parts.loss import LOSSES
 from runner.parts.losses import Squared
-from runner.training import cost
+from runner.training.recipe import Recipe
 
 CASES = [
     pytest.param(group, {"name": name, **case.keys}, case.kind, id=f"{name}-{i}")
@@ -36,9 +37,9 @@ def compiled(monkeypatch):
     def call(*configs, expect_kernel=True, **options):
         taken = []
         with monkeypatch.context() as patch:
-            patch.setattr(cost, "_KERNEL_SECONDS", -1)
-            real = LinearSteps.take
-            patch.setattr(LinearSteps, "take", lambda *given: taken.append(1) or real(*given))
+            patch.setattr("runner.linear.problem._KERNEL_SECONDS", -1)
+            real = CompiledStepper._tables  # which only a kernel reads
+            patch.setattr(CompiledStepper, "_tables", lambda *args: taken.append(1) or real(*args))
             runs = train(*configs, **options)
         assert bool(taken) == expect_kernel
         return runs
@@ -83,7 +84,7 @@ def test_stacks_wider_than_a_vector(sections, dtype, tolerance, compiled):
 def test_a_runs_weights_depend_neither_on_its_company_nor_on_a_pause(compiled):
     configs = stack_of(tree("two", model="auto", optimizer="adam", train={"dtype": "float32"}), 20)
     (alone,) = compiled(configs[17], stored_at=3)
-    assert alone.theta.tolist() == compiled(*configs)[17].theta.tolist()
+    torch.testing.assert_close(alone.state_dict, compiled(*configs)[17].state_dict, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("bias", [-1e4, -90, -20, -1e-3, 0, 3, 50, 1e4])
@@ -117,7 +118,7 @@ def test_only_long_work_loads_the_compiler(monkeypatch):
     monkeypatch.setattr("runner.linear.kernel.stepper.compiled", asked.append)
     train(tree(train={"epochs": 100, "batch_size": None}))
     assert not asked
-    monkeypatch.setattr(cost, "expected_epochs", lambda train: 100_000)
+    monkeypatch.setattr(Recipe, "expected_steps", 100_000)
     train(tree(train={"epochs": 100, "batch_size": None}))
     assert asked
 
@@ -131,9 +132,9 @@ import ctypes, sys
 {}
 from runner import cli
 from runner.display import painter
-from runner.training import cost
+from runner.linear import problem
 
-cost._KERNEL_SECONDS = -1
+problem._KERNEL_SECONDS = -1
 painter.paint = lambda orders: ["skipped"] * len(orders)
 sys.exit(cli.main(["task=logistic", "optimizer=adam"]))
 """

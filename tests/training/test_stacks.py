@@ -7,15 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from runner.runs.first_state import first_state
+from direct import Run
 from support import planned, state_dict, train, train_all
 
 from runner.data.load import Loader
-from runner.parts.metrics import METRICS, Answers
 from runner.setup.cache import Setups
-from runner.stacking.stepper import StackedSteps
+from runner.stacking.matrix import Matrices
+from runner.stacking.stepper import StackedStepper
 from runner.sweeps import grouping
-from runner.training.problem import Batch, Split, _LogitsOnGpu
 
 
 def assert_same(together, alone, tolerance):
@@ -85,12 +84,8 @@ def test_a_diverged_run_stops_early():
 
 
 def test_the_last_epoch_always_has_a_row():
-    assert train("train.epochs=25", "train.log_every=10").history["epoch"].tolist() == [
-        0,
-        10,
-        20,
-        25,
-    ]
+    run = train("train.epochs=25", "train.log_every=10")
+    assert run.history["epoch"].tolist() == [0, 10, 20, 25]
 
 
 @pytest.mark.parametrize("log_every", [1, 7])
@@ -111,25 +106,19 @@ def test_early_stopping_keeps_the_best_weights(log_every):
 @pytest.mark.parametrize("choice", ["model=linear optimizer=momentum", "model=mlp optimizer=adam"])
 def test_a_step_never_reads_a_value_back_from_its_device(choice):
     """The meta device holds no values, so reading one, as a sync with a GPU would, raises."""
-    configs = [job.config for job in planned("task=multivariate", "seed=1,2", *choice.split())]
-    setup = Setups(Loader(Path.cwd())).get(configs[0])
-    x, y = setup.problem.train.x.to("meta"), setup.problem.train.y.to("meta")
-    train = Split(x, y, setup.problem.train.truth, Batch(x, y, 1.0))
-    recipes = [setup.recipe(config) for config in configs]
-    state = first_state(setup, recipes, [1, 2]).to("meta")
-    steps = StackedSteps(replace(setup.problem, splits={"train": train}), recipes[0], state)
-    steps.scale_rate(0.5)
-    (snapshot,) = steps.take(102)
-    assert state.step == 102 and snapshot.theta.is_meta
-
-
-@pytest.mark.parametrize("classes", [2, 4])
-def test_logits_that_stay_on_their_device_get_the_same_scores(classes):
-    torch.manual_seed(0)
-    truth = torch.arange(30) % classes
-    y = truth.float() if classes == 2 else torch.eye(classes)[truth].T
-    z = torch.randn(3, *y.shape)
-    staying = _LogitsOnGpu(z, Split(None, y, truth.double().numpy(), None), classes)
-    fetched = Answers(z.numpy(), truth.double().numpy(), classes)
-    for metric in (METRICS["accuracy"](), METRICS["auc"]()):
-        np.testing.assert_array_equal(metric.score(staying), metric.score(fetched))
+    run = Run(config=planned("task=multivariate", "scheduler=cosine", *choice.split())[0].config)
+    problem, rows = run.problem, run.problem.train
+    x, y = rows.x.to("meta"), rows.y.to("meta")
+    factory = replace(problem.objective.factory, device=torch.device("meta"))
+    problem = replace(
+        problem,
+        sources={"train": replace(rows, x=x, y=y, whole=Matrices(x, y, 1.0))},
+        objective=replace(problem.objective, factory=factory),
+    )
+    weights = problem.unpacked(torch.zeros(2, problem.row_size))
+    states = [
+        replace(state, seed=seed, step=1, weights=weights[seed])
+        for seed, state in enumerate(run.start(0.1, 0.2))
+    ]
+    snapshots = StackedStepper(problem, run.recipe, states).take(102)
+    assert snapshots.steps.tolist() == [100] and snapshots.theta.is_meta

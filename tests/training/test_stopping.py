@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 import torch
-from direct import APART, MOONS, PLANE, Run
+from direct import APART, MOONS, PLANE, Run, theta_of
 
-from runner.stacking.stepper import Snapshot
-from runner.training.loop import Loop
+from runner.steppers import new_loop
 from runner.training.state import Stop
 from runner.training.stopping import watch
 
@@ -15,38 +14,38 @@ CLASSIFIER = {"model": {"name": "logistic"}, "loss": {"name": "bce"}}
 
 
 def watched(run, chunk, **curves):
-    """The state after made-up rows, `chunk` at a time. Each row's parameters equal its epoch."""
-    state, length = run.start(), len(next(iter(curves.values())))
+    """After made-up rows, `chunk` at a time: the stop, its epoch, and that of the kept weights."""
+    (state,), length = run.start(), len(next(iter(curves.values())))
     columns = {"epoch": range(length), "train_loss": [1] * length, "gap": [np.nan] * length}
     columns = {name: np.array(v, float)[:, None] for name, v in (columns | curves).items()}
+    kept = None
     for first in range(0, length, chunk):
-        epochs = range(first, min(first + chunk, length))
-        snapshots = [Snapshot(e, torch.full_like(state.theta, e), None) for e in epochs]
-        if state.running:
-            rows = {name: values[epochs] for name, values in columns.items()}
-            watch(run.problem, run.recipe, state, snapshots, rows)
-    return Stop(int(state.stop)), int(state.stop_epoch), int(state.kept[0, 0])
+        if not state.stop:
+            rows = {name: values[first : first + chunk] for name, values in columns.items()}
+            for row in watch(run.problem, run.recipe, [state], rows).values():
+                kept = rows["epoch"][row, 0]
+    return state.stop, state.watched_step / run.recipe.per_epoch, kept
 
 
 def test_the_loop_is_gradient_descent():
     run = Run(optimizer={"lr": 0.1}, train={"epochs": 7, "dtype": "float64"})
     x, y = run.problem.train.x.numpy(), run.problem.train.y.numpy()
-    theta = run.start().theta[0].numpy()
+    theta = theta_of(Run(train={"epochs": 0, "dtype": "float64"}).train()[0].weights)
     for _ in range(7):
         theta = theta - 0.1 * 2 * x.T @ (x @ theta - y) / len(y)
     (ending,) = run.train()
-    assert ending.theta.numpy() == pytest.approx(theta, rel=1e-12)
+    assert theta_of(ending.weights) == pytest.approx(theta, rel=1e-12)
     assert ending.history["epoch"].tolist() == list(range(8))
     assert ending.history["train_loss"][-1] == pytest.approx(np.mean((x @ theta - y) ** 2))
 
 
 def test_the_loop_can_pause_at_any_step():
     run = Run(optimizer={"momentum": 0.9}, train={"epochs": 5, "batch_size": 16})
-    paused = Loop(run.problem, run.recipe, run.start())
+    paused = run.loop()
     paused.advance(until=7)
-    resumed = Loop(run.problem, run.recipe, paused.state)
-    resumed.advance()
-    assert torch.equal(resumed.state.theta[0], run.train()[0].theta)
+    resumed = new_loop(run.problem, run.recipe, paused.saved())
+    resumed.advance(until=run.recipe.steps)
+    torch.testing.assert_close(resumed.saved()[0].weights, run.train()[0].weights, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("chunk", [1, 3, 20])
@@ -98,7 +97,7 @@ def test_rank_by_decides_and_the_loss_breaks_its_ties(val_auc, kept):
 def test_the_last_epoch_can_be_the_best_between_regular_rows():
     (ending,) = Run(VALIDATED, train={"epochs": 7, "log_every": 5, "patience": 50}).train()
     assert ending.history["epoch"][ending.row] == 7
-    assert torch.equal(ending.theta, ending.state.theta[0])
+    torch.testing.assert_close(ending.weights, ending.state.weights, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("chunk", [1, 20])
@@ -124,16 +123,15 @@ def test_tolerance_stops_each_run_at_the_penalised_optimum():
     assert slow.stop == fast.stop == Stop.TOLERANCE
     assert fast.history["epoch"][-1] < slow.history["epoch"][-1] < 500
     for ending in (slow, fast):
-        assert ending.theta.numpy() == pytest.approx(ridge, abs=1e-8)
+        assert theta_of(ending.weights) == pytest.approx(ridge, abs=1e-8)
 
 
 def test_separable_classes_stop_only_with_every_row_on_the_right_side():
     run = Run(APART, train={"tolerance": 1e-10}, **CLASSIFIER)
-    state = run.start(1, 1)
-    theta = torch.tensor([[1, -2.5], [1, -3.5]])
-    rows = {"epoch": np.ones((1, 2)), "train_loss": np.full((1, 2), 1e-4)}
-    watch(run.problem, run.recipe, state, [Snapshot(1, theta, None)], rows)
-    assert state.stop.tolist() == [Stop.SEPARATED, Stop.NOT_YET]
+    states = run.start(1, 1)
+    rows = {"epoch": [1, 1], "train_loss": [1e-4, 1e-4], "train_accuracy": [1, 0.75]}
+    watch(run.problem, run.recipe, states, {name: np.array([v]) for name, v in rows.items()})
+    assert [state.stop for state in states] == [Stop.SEPARATED, Stop.NOT_YET]
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ VALIDATED_MOONS = MOONS | {"val": 0.3}
 
 
 def chosen(run, bound=None):
-    return choose_rate(run.problem, run.recipe, run.start(), bound or run.setup.bound(run.recipe))
+    return choose_rate(run.problem, run.recipe, *run.start(), bound or run.setup.facts.bound(run.recipe))
 
 
 @pytest.fixture
@@ -23,8 +23,8 @@ def outcomes(monkeypatch):
     """Replaces training by a function of the rate, which gives the columns of a history."""
 
     def candidate(rate, columns):
+        columns = {"epoch": range(len(columns["objective"]))} | columns
         history = {name: np.array(values, float) for name, values in columns.items()}
-        history["epoch"] = np.arange(len(history["objective"]))
         return Candidate(rate, Stop(int(history.pop("stop", 0))), history)
 
     def replace_by(function):
@@ -60,7 +60,7 @@ def test_a_rate_that_reaches_the_optimum_soonest_is_chosen():
 
 def test_on_separable_classes_it_stays_within_the_bound():
     run = Run(APART, model={"name": "logistic"}, loss={"name": "bce"})
-    bound = run.setup.bound(run.recipe).rate
+    bound = run.setup.facts.bound(run.recipe).rate
     assert 0.9 * bound < chosen(run) <= bound
 
 
@@ -142,8 +142,8 @@ def test_a_long_run_is_tried_on_a_sample_for_fewer_epochs_and_with_caution(outco
     dataset = MOONS | {"rows": 20_000, "val": 0.5}
     run = Run(dataset, train=train, scheduler={"warmup": 50_000}, **NETWORK)
     trial = Trial.affordable(run.problem, run.recipe, validated=True)
-    assert {split.rows for split in trial.problem.splits.values()} == {2000}
-    assert trial.recipe.schedule.warmup < trial.epochs < 10_000
+    assert {split.rows for split in trial.problem.sources.values()} == {2000}
+    assert trial.recipe.schedule.warmup < trial.length < 10_000
     outcomes(two_aims)
     assert chosen(run) == pytest.approx(0.005, rel=0.35)
 
@@ -155,7 +155,7 @@ def test_a_large_table_gets_a_quick_search_within_the_bound(monkeypatch):
     until_settled = {"epochs": 10_000, "tolerance": 1e-8, "dtype": "float64"}
     run = Run(MOONS | {"rows": 5000, "standardize": True}, train=until_settled, **classifier)
     (ending,) = run.train(chosen(run))
-    assert len(tried) < 10 and max(tried) < run.setup.bound(run.recipe).rate
+    assert len(tried) < 10 and max(tried) < run.setup.facts.bound(run.recipe).rate
     assert ending.stop == Stop.TOLERANCE and ending.history["epoch"][-1] < 200
 
 
@@ -189,9 +189,10 @@ def test_of_rates_that_validate_alike_the_one_that_fits_best_wins(outcomes):
 def test_a_trial_judges_the_loss_with_its_penalty():
     run = Run(MOONS, optimizer={"weight_decay": 0.1}, train={"epochs": 1}, **NETWORK)
     trial = Trial.affordable(run.problem, run.recipe, validated=False)
-    (candidate,) = trial.train(run.start(), np.array([0.1]))
+    (candidate,) = trial.train(*run.start(), np.array([0.1]))
     penalty = candidate.history["objective"][0] - candidate.history["train_loss"][0]
-    assert penalty == pytest.approx(0.05 * float(run.start().theta.square().sum()))
+    start = Run(MOONS, train={"epochs": 0}, **NETWORK).train()[0].weights
+    assert penalty == pytest.approx(0.05 * sum(float(w.square().sum()) for w in start.values()))
 
 
 def test_a_rate_that_stopped_within_a_shortened_trial_needs_no_caution(outcomes):
