@@ -46,6 +46,14 @@ def relative(output, target):
     return ((output - target) / (1 + target.abs())).square()
 
 
+def mean_log_cosh(model, batch):
+    return log_cosh(model(batch[0]).flatten(), batch[1].flatten()).mean()
+
+
+def reduced(loss):
+    return lambda z, y, reduction: getattr(loss(z, y), reduction)()
+
+
 BALANCED = {"class_weight": "balanced"}
 BOTH = {"label_smoothing": 0.2, **BALANCED}
 LOSSES = {
@@ -71,16 +79,11 @@ LOSSES = {
         Case(BOTH, partial(fn.cross_entropy, label_smoothing=0.2), "three"),
     ],
     "custom": [
-        Case(
-            {"_target_": "references.log_cosh"},
-            lambda z, y, reduction: getattr(log_cosh(z, y), reduction)(),
-        ),
-        Case(
-            {"_target_": "references.relative"},
-            lambda z, y, reduction: getattr(relative(z, y), reduction)(),
-        ),
+        Case({"_target_": "references.log_cosh"}, reduced(log_cosh)),
+        Case({"_target_": "references.relative"}, reduced(relative)),
         Case({"_target_": "torch.nn.CrossEntropyLoss"}, fn.cross_entropy, "three"),
     ],
+    "objective": [Case({"_target_": "references.mean_log_cosh"}, reduced(log_cosh))],
 }
 
 # Optimizers: functions of (parameters, lr).

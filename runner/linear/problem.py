@@ -11,7 +11,6 @@ from runner.data.scaling import Scaling, is_cheap_to_factor, triangle
 from runner.parts.models import Model
 from runner.stacking.closed_form import ClosedFormProblem
 from runner.stacking.matrix import Matrices, MatrixSource
-from runner.stacking.stepper import setting
 from runner.tables.table import Array
 from runner.training.problem import Columns
 from runner.training.recipe import Recipe
@@ -58,11 +57,8 @@ class LinearProblem(ClosedFormProblem):
         self, rows: Columns, recipe: Recipe, states: list[State], theta: Tensor
     ) -> Columns:
         rows = super().completed_rows(rows, recipe, states, theta)
-        gap = rows["train_loss"] - [state.floor for state in states]
-        if any(state.settings.get("weight_decay") for state in states):
-            decay = setting(self, recipe, states, "weight_decay")
-            gap += (decay / 2 * theta.cpu().double().square()).sum(-1).numpy() * self.unit
-        rows["gap"] = gap.clip(min=0)
+        floors = [state.floor for state in states]
+        rows["gap"] = (self.penalised_loss(rows, recipe, states, theta) - floors).clip(min=0)
         if self.row_size <= _LOGGED_PARAMETERS:
             own, schema = self.own_weights(theta), self.schema
             names = [*(f"weight/{name}" for name in schema.inputs), "bias"]

@@ -17,6 +17,7 @@ from runner.sources.source import Source
 from runner.stacking.matrix import Matrices, MatrixSource
 from runner.stacking.problem import StackedProblem
 from runner.stacking.stepper import setting
+from runner.tables.table import Array
 from runner.training.meaning import Meaning
 from runner.training.problem import Columns
 from runner.training.recipe import Recipe
@@ -33,6 +34,7 @@ _SHARING_RUNS = 32  # enough to share the cost of reading rows that overflow the
 class ClosedFormProblem(StackedProblem):
     network: Network
     meaning: Meaning
+    logs_penalised_loss: bool = False  # as the history column `objective`
 
     @property
     def train(self) -> MatrixSource:
@@ -89,15 +91,29 @@ class ClosedFormProblem(StackedProblem):
     def completed_rows(
         self, rows: Columns, recipe: Recipe, states: list[State], theta: Tensor
     ) -> Columns:
-        if not (recipe.tolerance and self.knows_gradient(recipe)):
-            return rows
+        if self.logs_penalised_loss:
+            rows = rows | {"objective": self.penalised_loss(rows, recipe, states, theta)}
+        if recipe.tolerance and self.knows_gradient(recipe):
+            rows = rows | {GRADIENT_SIZE: self._gradient_sizes(recipe, states, theta)}
+        return rows
+
+    def penalised_loss(
+        self, rows: Columns, recipe: Recipe, states: list[State], theta: Tensor
+    ) -> Array:
+        """The training loss plus the weight decay's penalty, (T, K)."""
+        if not any(state.settings.get("weight_decay") for state in states):
+            return rows["train_loss"]
+        decay = setting(self, recipe, states, "weight_decay")
+        penalty: Array = (decay / 2 * theta.cpu().double().square()).sum(-1).numpy()
+        return rows["train_loss"] + penalty * self.unit
+
+    def _gradient_sizes(self, recipe: Recipe, states: list[State], theta: Tensor) -> Array:
         whole = self.train.whole
         blocks = theta.flatten(0, 1).split(self._runs_per_block(len(whole.x)))
         gradient = torch.cat([self.gradient(block, whole) for block in blocks]).view(theta.shape)
         if "weight_decay" in recipe.optimizer.per_run:
             gradient += setting(self, recipe, states, "weight_decay").to(theta) * theta
-        sizes = gradient.abs().amax(-1).cpu().numpy() / (whole.scale * self.train.rows)
-        return rows | {GRADIENT_SIZE: sizes}
+        return gradient.abs().amax(-1).cpu().numpy() / (whole.scale * self.train.rows)
 
     @np.errstate(all="ignore")  # diverged runs are full of infinities
     def measure(self, theta: Tensor, source: Source, metrics: Sequence[Metric]) -> Scores:

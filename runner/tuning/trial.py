@@ -8,6 +8,7 @@ import numpy as np
 
 from runner import steppers
 from runner.sources.nested import tensors_in
+from runner.stacking.closed_form import ClosedFormProblem
 from runner.tables.table import Array
 from runner.training.problem import Columns, Problem
 from runner.training.recipe import Recipe
@@ -98,8 +99,6 @@ class Trial:
 
     def train(self, run: State, rates: Array) -> list[Candidate]:
         """`run` is at its start."""
-        if self.recipe.optimizer.penalty and math.isnan(run.floor):
-            run = replace(run, floor=0.0)  # makes `gap` the penalised loss
         most, candidates = steppers.most_runs(self.problem, self.recipe), []
         for group in np.array_split(rates, math.ceil(len(rates) / most)):
             states = [replace(run, settings=run.settings | {"lr": rate}) for rate in group.tolist()]
@@ -115,8 +114,7 @@ class Trial:
             if not self.validated and any(state.stop in _ARRIVED for state in states):
                 break
         columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
-        penalised = self.recipe.optimizer.penalty and "gap" in columns
-        columns["objective"] = columns["gap" if penalised else "train_loss"]
+        columns.setdefault("objective", columns["train_loss"])
         candidates = []
         for k, state in enumerate(states):
             history = {name: values[:, k] for name, values in columns.items()}
@@ -133,6 +131,8 @@ class Trial:
         wanted = {rank_by, "accuracy" if recipe.tolerance else rank_by}  # which tells separation
         metrics = tuple(metric for metric in problem.metrics if metric.name in wanted)
         problem = replace(problem, sources=sources, metrics=metrics, rank_by=rank_by)
+        if isinstance(problem, ClosedFormProblem) and recipe.optimizer.penalty:
+            problem = replace(problem, logs_penalised_loss=True)
         return cls(problem, recipe if validated else replace(recipe, patience=None))
 
     def _lasting(self, length: int) -> "Trial":

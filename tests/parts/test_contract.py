@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,7 +16,6 @@ from torch import nn, optim
 from torch.nn import functional
 
 from runner.config.schema import parse
-from runner.data.load import Loader
 from runner.errors import UserError
 from runner.keys import keys_of
 from runner.parts.loss import LOSSES, Loss
@@ -49,13 +47,12 @@ def cases(*groups):
     ]
 
 
+OUTPUT_LOSSES = [each for each in cases("loss") if each.values[1].keys["name"] != "objective"]
+
+
 def config_of(group, case, **sections):
     sections[group] = case.keys | sections.get(group, {})
     return tree(case.kind, **{"model": "auto"} | sections)
-
-
-def data_of(config):
-    return Loader(Path.cwd()).load(parse(config))
 
 
 def criterion_of(case, data, reduction="mean"):
@@ -72,7 +69,7 @@ def compare(config, module, criterion=None, optimizer=optim.SGD, scheduler=None)
     stacked, _ = train(
         config, config | {"optimizer": config["optimizer"] | {"lr": 0.001}}, setups=setups
     )
-    data = data_of(config)
+    data = alone.data
     if criterion is None:
         by_classes = [functional.mse_loss, None, references.binary, functional.cross_entropy]
         criterion = Case({}, by_classes[len(data.schema.classes or ())])
@@ -94,7 +91,7 @@ def compare(config, module, criterion=None, optimizer=optim.SGD, scheduler=None)
 def test_every_part_has_a_reference_that_sets_its_keys_and_a_yaml_file_that_lists_them(group):
     registry, known = GROUPS[group]
     assert known.keys() == registry.keys() == {p.stem for p in ROOT.glob(f"conf/{group}/*.yaml")}
-    tested_for_all = {"lr", "clip", "reduction", "warmup", "init"}
+    tested_for_all = {"lr", "clip", "groups", "reduction", "warmup", "init"}
     for name, kind in registry.items():
         listed = yaml.safe_load((ROOT / f"conf/{group}/{name}.yaml").read_text("utf-8"))
         assert listed.pop("name") == name
@@ -125,7 +122,13 @@ def test_the_keys_of_other_parts_are_refused(group):
                 parse(tree(**{group: {"name": name, key: 0.5}}))
 
 
-@pytest.mark.parametrize(("group", "case"), cases("loss"))
+def test_an_objective_trains_as_in_torch():
+    (case,) = references.LOSSES["objective"]
+    objective = {"name": "objective", **case.keys}
+    compare(tree(model=OWN, loss=objective), partial(references.gated, 3), case)
+
+
+@pytest.mark.parametrize(("group", "case"), OUTPUT_LOSSES)
 def test_a_loss_trains_as_in_torch(group, case):
     for model, module in NETWORKS:
         compare(config_of(group, case, model=model), module, case)
@@ -140,6 +143,22 @@ def test_an_optimizer_steps_as_in_torch(group, case, clip):
     for model, module in [*NETWORKS, (OWN, partial(references.gated, 3))]:
         config = config_of(group, case, model=model, optimizer={"clip": clip})
         compare(config, module, optimizer=case.reference)
+
+
+@pytest.mark.parametrize(("group", "case"), cases("optimizer"))
+def test_groups_keep_their_own_rates_and_decays_under_a_schedule(group, case):
+    def grouped(parameters, lr):
+        weights, biases = [], []
+        for parameter in parameters:
+            (weights if parameter.dim() > 1 else biases).append(parameter)
+        own = {"params": biases, "lr": 3 * lr, "weight_decay": 0.05}
+        return case.reference([{"params": weights}, own], lr=lr)
+
+    groups = [{"match": "*bias", "lr_scale": 3, "weight_decay": 0.05}]
+    cosine = partial(optim.lr_scheduler.CosineAnnealingLR, T_max=4 * STEPS_PER_EPOCH)
+    for model, module in NETWORKS:
+        sections = {"model": model, "optimizer": {"groups": groups}, "scheduler": "cosine"}
+        compare(config_of(group, case, **sections), module, None, grouped, cosine)
 
 
 @pytest.mark.parametrize("warmup", [0, 2])
@@ -200,7 +219,7 @@ def test_every_metric_knows_which_way_is_better():
                 assert (good > bad) == scale.higher_is_better, name
 
 
-@pytest.mark.parametrize(("group", "case"), cases("loss"))
+@pytest.mark.parametrize(("group", "case"), OUTPUT_LOSSES)
 def test_a_losses_facts_are_true(group, case):
     problem = new_setups().get(parse(config_of(group, case))).problem
     loss, x, y = problem.loss, problem.train.x.T, problem.train.y
@@ -228,12 +247,11 @@ def test_a_losses_facts_are_true(group, case):
         assert expected.unique().tolist() == pytest.approx(loss.straight_slopes)
 
 
-@pytest.mark.parametrize(("group", "case"), cases("loss"))
+@pytest.mark.parametrize(("group", "case"), OUTPUT_LOSSES)
 def test_values_are_in_the_datas_units_under_standardizing(group, case):
     scaled = {"standardize": True, "whiten": True}
-    config = config_of(group, case, dataset=scaled, rank_by="rmse")
-    (run,), data = train(config), data_of(config)
-    own = run.setup.facts.in_own_units(run.state_dict)
+    (run,) = train(config_of(group, case, dataset=scaled, rank_by="rmse"))
+    data, own = run.data, run.setup.facts.in_own_units(run.state_dict)
     criterion = criterion_of(case, data)
     for split in ("train", "val"):
         x, y = tensors(data, split)

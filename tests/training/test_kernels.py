@@ -26,7 +26,7 @@ CASES = [
     for name, cases in parts.items()
     for i, case in enumerate(cases)
     if case.kind != "three" and name != "cross_entropy"
-    if name != "custom" or group == "scheduler"
+    if name not in ("custom", "objective") or group == "scheduler"
 ]
 
 

@@ -1,21 +1,24 @@
 """The choice of a rate, without Hydra or files."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from direct import APART, MOONS, PLANE, Run
 
 from runner.training.state import Stop
-from runner.tuning.choice import Bound, choose_rate
+from runner.tuning.choice import choose_rate
 from runner.tuning.trial import Candidate, Trial
 
 NETWORK = {"model": {"name": "mlp", "hidden": [8]}, "loss": {"name": "bce"}}
 VALIDATED_MOONS = MOONS | {"val": 0.3}
 
 
-def chosen(run, bound=None):
-    return choose_rate(run.problem, run.recipe, *run.start(), bound or run.setup.facts.bound(run.recipe))
+def chosen(run, **changes):
+    """`changes` are to what the curvature says about the rate."""
+    bound = replace(run.setup.facts.bound(run.recipe), **changes)
+    return choose_rate(run.problem, run.recipe, *run.start(), bound)
 
 
 @pytest.fixture
@@ -48,7 +51,7 @@ def test_a_rate_that_ends_low_by_chaos_is_not_chosen(outcomes):
         return {"objective": [9] + [5] * 20 + [end] * 10}
 
     outcomes(losses)
-    assert chosen(Run(train={"epochs": 30}), Bound()) == pytest.approx(0.1, rel=0.02)
+    assert chosen(Run(train={"epochs": 30}), rate=None) == pytest.approx(0.1, rel=0.02)
 
 
 def test_a_rate_that_reaches_the_optimum_soonest_is_chosen():
@@ -82,7 +85,7 @@ def two_aims(rate):
 )
 def test_validation_rows_decide(outcomes, dataset, sections, expected):
     outcomes(two_aims)
-    assert chosen(Run(dataset, **sections), Bound()) == pytest.approx(expected, rel=0.35)
+    assert chosen(Run(dataset, **sections), rate=None) == pytest.approx(expected, rel=0.35)
 
 
 def test_rank_by_decides(outcomes):
@@ -162,7 +165,7 @@ def test_a_large_table_gets_a_quick_search_within_the_bound(monkeypatch):
 def test_a_rate_past_the_bound_must_prove_itself(outcomes):
     outcomes(lambda rate: {"objective": [9, 1 + distance(rate, 3)]})
     run = Run(train={"epochs": 100_000, "tolerance": 1e-9})  # too long to try in full
-    assert 0.9 < chosen(run, Bound(1.0)) <= 0.95
+    assert 0.9 < chosen(run, rate=1.0, binding=False) <= 0.95
 
 
 def test_a_loss_that_never_settles_counts_by_where_it_hovers(outcomes):
@@ -206,4 +209,4 @@ def test_the_range_reaches_low_enough_for_a_summed_loss_on_large_inputs(outcomes
     run = Run(line, loss={"reduction": "sum"})
     safe = 1 / float(2 * run.problem.train.x.square().sum())
     outcomes(lambda rate: {"objective": [9, 1 + distance(rate, safe / 10)]})
-    assert chosen(run, Bound()) == pytest.approx(safe / 10, rel=0.1)
+    assert chosen(run, rate=None) == pytest.approx(safe / 10, rel=0.1)
