@@ -33,7 +33,8 @@ def usable_model(folder: Path) -> SharedModel:
 
 def outputs(model: SharedModel, x: Array, folder: Path) -> Array:
     """Predictions (N,), logits (C, N) or other outputs (width, N), for encoded inputs (D, N)."""
-    rows = as_tensor(x, model.schema.row_shape, model.scaling, _precision(model))
+    shape = model.schema.row_shape if model.model.code else (len(x),)
+    rows = as_tensor(x, shape, model.scaling, _precision(model))
     z = _in_pieces(_rebuilt(model, folder), rows, model).reshape(len(rows), -1)
     return model.scaling.own_outputs(z.T.squeeze(0).double().numpy(), z.shape[1] > 1)
 
