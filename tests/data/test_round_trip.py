@@ -1,6 +1,7 @@
 """Whatever a table holds, predicting encodes its rows just as training did."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -49,8 +50,9 @@ def test_training_and_predicting_see_the_same_inputs(seed):
     )
     schema = Schema.from_plain(data.schema.to_plain())
     assert data.dropped == 0 and "day" in schema.inputs
+    model = SimpleNamespace(schema=schema, as_given=False)
     for given in (Path(name), frame):
-        inputs = new_rows.encode(new_rows.read(given, schema, Dialect(), []), schema)
+        inputs = new_rows.encode(new_rows.read(given, model, Dialect(), []), model)
         assert not inputs.empty.any()
         for split, positions in data.rows.items():
             assert np.isfinite(data.x[split]).all()

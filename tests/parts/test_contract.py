@@ -224,18 +224,19 @@ def test_a_losses_facts_are_true(group, case):
     problem = new_setups().get(parse(config_of(group, case))).problem
     loss, x, y = problem.loss, problem.train.x.T, problem.train.y
     generator = torch.Generator().manual_seed(0)
-    z = 2 * torch.randn(2, *y.shape, dtype=y.dtype, generator=generator).requires_grad_()
+    shape = (2, *problem.network.forward(x.new_zeros(1, problem.row_size), x.T).shape[1:])
+    z = 2 * torch.randn(shape, dtype=x.dtype, generator=generator).requires_grad_()
     (expected,) = torch.autograd.grad(loss.total(z, y).sum(), z)
     z = z.detach()
-    for targets in (y, y.expand_as(z)):  # shared by the runs, and each run's own
+    for targets in (y, y.expand(2, *y.shape)):  # shared by the runs, and each run's own
         torch.testing.assert_close(loss.slope(z.clone(), targets) * loss.gain, expected)
 
-    best = loss.best_constant(y).expand_as(y)
-    nudges = 0.05 * torch.randn(20, *y.shape[:-1], 1, generator=generator)
+    best = loss.best_constant(y).expand_as(z[0])
+    nudges = 0.05 * torch.randn(20, *shape[1:-1], 1, generator=generator)
     if not loss.code:  # whose best constant is only the best of a few
         assert loss.total(best[None], y) <= loss.total(best + nudges, y).min() + 1e-9
 
-    weights = torch.randn(*y.shape[:-1], len(x), dtype=y.dtype, generator=generator)
+    weights = torch.randn(*shape[1:-1], len(x), dtype=x.dtype, generator=generator)
     if (stated := loss.hessian(x, weights @ x, y)) is not None:
         true = torch.autograd.functional.hessian(lambda w: loss.total((w @ x)[None], y)[0], weights)
         torch.testing.assert_close(stated, true.view(stated.shape), rtol=1e-3, atol=1e-2)
