@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,6 +22,8 @@ Value = TypeVar("Value")
 # The generators belong to the whole process, so one thread uses them at a time.
 _GENERATORS = threading.RLock()
 
+_located: ContextVar[Mapping[str, Callable[..., Any]]] = ContextVar("located")
+
 _HYDRAS_KEYS = ("_target_", "_args_", "_partial_", "_recursive_", "_convert_")
 
 
@@ -31,7 +34,19 @@ def search_in(directory: Path) -> None:
     importlib.invalidate_caches()  # a notebook may have written the module a moment ago
 
 
+@contextmanager
+def located_already(code: Mapping[str, Callable[..., Any]]) -> Iterator[None]:
+    """For a cluster's worker, which is sent the code by its names and could not import it."""
+    token = _located.set(code)
+    try:
+        yield
+    finally:
+        _located.reset(token)
+
+
 def locate(group: str, target: str) -> Callable[..., Any]:
+    if target in _located.get({}):
+        return _located.get()[target]
     key = (
         f"{group}: {target}" if group in ("metrics", "callbacks") else f"{group}._target_={target}"
     )
