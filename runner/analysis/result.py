@@ -51,6 +51,7 @@ class Result:
     advice: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     alone_because: str | None = None  # why it could not share a stack
+    code: dict[str, Any] | None = None  # where the user's code runs: commit, dirty and packages
     error: str | None = None
 
     @property
