@@ -9,9 +9,7 @@ from runner.commands import console
 
 def main(argv: Sequence[str]) -> int:
     parser = console.parser("export", "Write a model as one file, with its frozen weights.")
-    parser.add_argument(
-        "folder", metavar="FOLDER", type=Path, help="a run, or a sweep for its best"
-    )
+    parser.add_argument("folder", metavar="FOLDER", type=Path, help="a run, or a sweep's best")
     parser.add_argument("file", metavar="FILE.pt", type=Path)
     args = parser.parse_args(argv)
 

@@ -15,6 +15,7 @@ from runner.data.load import Loader
 from runner.errors import UserError, resumable
 from runner.runs import hydra_job
 from runner.store import plan as plans
+from runner.store import provenance
 from runner.store.plan import Plan
 from runner.sweeps.request import Request
 
@@ -43,11 +44,8 @@ def launch(request: Request, flags: Sequence[str] = (), given: Path | None = Non
     from runner.sweeps import grouping, plugins
     from runner.sweeps.training import Sweep
 
-    if (
-        plan.sweep
-        and example.config.sweep.prune
-        and (plugins.needs_launcher(request) or not request.is_grid)
-    ):
+    is_handed_over = plugins.needs_launcher(request) or not request.is_grid
+    if plan.sweep and example.config.sweep.prune and is_handed_over:
         raise UserError(
             "sweep.prune needs all of a sweep's runs at once, which Hydra's plugins and callbacks "
             "hand over a few at a time. Remove those, and search with sweep.samples."
@@ -65,6 +63,7 @@ def launch(request: Request, flags: Sequence[str] = (), given: Path | None = Non
             plan.job_settings = hydra_job.settings_to_keep(session, request.master)
         with _checking(folder, plan), hydra_job.as_job(runs[0]):
             stacks = grouping.partition(runs, setups)
+        plan.code = provenance.of_code((run.tree for run in runs), origin)
 
         with Sweep(folder, plan, setups).using(example.config.cluster.address) as sweep:
             if given:

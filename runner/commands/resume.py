@@ -5,16 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from runner import limits, usercode
-from runner.analysis.values import EPOCHS, RATE, STEPS, budget_in, grouped
+from runner.analysis.values import EPOCHS, RATE, STEPS, budget_in
 from runner.commands import console, finish
 from runner.commands.finish import Finished
-from runner.config.schema import code_in, patched
+from runner.config.schema import patched
 from runner.data.load import Loader
 from runner.display.text import amended
 from runner.errors import UserError, command, counted, resumable
 from runner.runs import hydra_job
 from runner.setup.cache import Setups, setup_key
-from runner.store import budgets, files, folders, migrations, model, opening, run_files, sweeps
+from runner.store import budgets, folders, old_guesses, opening, provenance, run_files, sweeps
 from runner.store.plan import Plan, PlannedRun, locate
 from runner.store.runs import Writer
 from runner.store.trust import CLUSTER
@@ -76,14 +76,13 @@ def carry_on(
 
 def _next_step(folder: Path, runs: list[PlannedRun]) -> str:
     """For runs that have nothing left to train."""
-    results, train = (
-        [run_files.read_result(folder / run.name) for run in runs],
-        runs[0].config.train,
-    )
+    results = [run_files.read_result(folder / run.name) for run in runs]
+    train = runs[0].config.train
+    unit = train.unit
     if all(result and result.stopped_by for result in results):
-        return f"Training ended before its last {train.unit}, so more {train.unit}s would change nothing."
+        return f"Training ended before its last {unit}, so more {unit}s would change nothing."
     if any(map(_why_budget_is_fixed, runs)):
-        return f"To train for longer, start again with more {train.unit}s."
+        return f"To train for longer, start again with more {unit}s."
     return f"To train for longer, add {train.budget_key}=N, with N above {train.budget}."
 
 
@@ -148,7 +147,7 @@ def _train(
     else:  # so that nothing written from here on vouches for a stranger's origin
         plan.origin = str(origin)
     setups = Setups(Loader(origin, folder))
-    _keep_old_guesses(folder, plan.runs)
+    old_guesses.keep(folder, plan.runs)
     names = {run.name for run in stored.runs}
     old = [run for run in plan.runs if run.name in names]
     added = [run for run in plan.runs if run.name not in names]
@@ -159,6 +158,7 @@ def _train(
         same_code.check(folder, old, setups)
         # Apart, since a stack trains whole.
         stacks = grouping.partition(old, setups) + grouping.partition(added, setups)
+    plan.code = provenance.of_code((run.tree for run in pending), origin)
     if address is None:
         address = plan.runs[0].config.cluster.address
     with Sweep(folder, plan, setups).using(address) as sweep:
@@ -222,19 +222,3 @@ def _restate_budget(plan: Plan) -> None:
     budgets = {"{}={}".format(*budget_in(run.tree)) for run in plan.runs}
     if len(budgets) == 1:
         plan.arguments = amended(plan.arguments, list(budgets))
-
-
-def _keep_old_guesses(folder: Path, runs: list[PlannedRun]) -> None:
-    """Runs of an older format go on with what that one guessed of their code, siblings alike."""
-    own_code = (run for run in runs if run.defaults < files.FORMAT and code_in(run.tree))
-    for sharing in grouped(own_code, lambda run: setup_key(run.config)):
-        stored = (folder / run.name for run in sharing)
-        if place := next((each for each in stored if (each / model.NAME).exists()), None):
-            guessed = migrations.guesses(
-                sharing[0].tree,
-                migrations.model(files.read_tensors(place / model.NAME)),
-                files.read_json(place / run_files.RESULT),
-            )
-            for run in sharing:
-                for key, value in guessed.items():
-                    run.tree = patched(run.tree, key, value)

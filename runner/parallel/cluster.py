@@ -1,24 +1,26 @@
-"""Trains stacks on a Dask cluster. Workers get tensors and return tensors, so they need no disk."""
+"""Trains stacks on a Dask cluster. Workers return tensors, and the driver writes every file."""
 
-import os
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from runner.config.schema import code_in
-from runner.errors import UserError
+from runner import usercode
+from runner.errors import Unfinished, UserError
 from runner.parallel import same_code
 from runner.runs import hydra_job
 from runner.runs.slices import Slice, Slices
 from runner.runs.stack import Stack
 from runner.runs.trainer import Trainer
+from runner.sources.datasets import DatasetSource, LoaderSource
+from runner.store import provenance
 from runner.store.plan import PlannedRun
 from runner.training.problem import Problem
 
@@ -32,6 +34,14 @@ except ImportError as error:
 
 _CONNECT_SECONDS = 4
 _SLICE_SECONDS = 2.0
+_OWN_FILES = (
+    "Workers read such files themselves, so each needs them under the same absolute path. "
+    "Or add cluster.address=null, to train here."
+)
+
+
+class _OutOfReach(ConnectionError):
+    """A worker lacks what the driver has. That stops the work, and is no run's fault."""
 
 
 class Cluster:
@@ -72,11 +82,13 @@ class Cluster:
         except KeyboardInterrupt:
             trainer.save_unfinished()
             raise
+        except _OutOfReach as error:
+            trainer.save_unfinished()
+            raise Unfinished(f"A Dask worker {error}. {_OWN_FILES}", trainer.folder) from error
 
     def _submit(self, stack: Stack) -> Future[Slice]:
         problem = stack.problem
-        if code_in(stack.runs[0].tree):
-            _send_source_of_modules_in(self.origin)
+        code = _users_code(stack.runs[0], self.origin)
         # Sent as a task, not scattered: the scheduler can then redo it if its worker dies.
         sent = self._sent.pop(id(problem), None)
         if sent is None:
@@ -91,7 +103,7 @@ class Cluster:
             pure=False, workers=worker, allow_other_workers=worker is not None
         )
         future: Future[Slice] = executor.submit(
-            self.guard, cloudpickle.dumps(partial(_train, stack.slices)), sent[1]
+            self.guard, cloudpickle.dumps(partial(_train, stack.slices, code)), sent[1]
         )
         self._placed[future] = worker
         return future
@@ -103,18 +115,42 @@ class Cluster:
         return min(threads, key=lambda worker: slices[worker] / threads[worker], default=None)
 
 
-def _send_source_of_modules_in(origin: Path) -> None:
-    """A worker could not import the user's modules, so they are pickled whole."""
-    for name, module in list(sys.modules.items()):
-        top = name.partition(".")[0]
-        file = getattr(module, "__dict__", {}).get("__file__")
-        if top != "runner" and str(file).startswith(os.path.join(origin, top)):
-            cloudpickle.register_pickle_by_value(module)
+def _users_code(run: PlannedRun, origin: Path) -> dict[str, Callable[..., Any]]:
+    """All that a run's config names. A worker could not import it, so it is pickled whole."""
+    code = {}
+    for target in provenance.targets_in(run.tree):
+        with suppress(UserError):  # it is an argument that the user's code reads for itself
+            code[target] = usercode.locate("", target)
+    for module in provenance.modules_under(origin) if code else ():
+        cloudpickle.register_pickle_by_value(module)
+    return code
 
 
-def _train(slices: Slices, problem: Problem) -> Slice:
+# These two run in a worker.
+
+
+def _train(slices: Slices, code: dict[str, Callable[..., Any]], problem: Problem) -> Slice:
+    """A worker's threads share modules and generators, so they take turns at the user's code."""
     torch.set_num_threads(1)  # Dask runs a task on each core
-    return slices.train(problem, _SLICE_SECONDS, sent=True)
+    if not code:
+        return slices.train(problem, _SLICE_SECONDS, sent=True)
+    with usercode.borrowed_generators(), usercode.located_already(code):
+        _make_datasets(problem)
+        try:
+            return slices.train(problem, _SLICE_SECONDS, sent=True)
+        except (FileNotFoundError, PermissionError) as error:
+            raise _OutOfReach(f"cannot read a file that your code needs ({error})") from error
+
+
+def _make_datasets(problem: Problem) -> None:
+    """The function has worked on the driver, so whatever it raises is this machine's fault."""
+    for source in problem.sources.values():
+        if isinstance(source, DatasetSource | LoaderSource):
+            try:
+                source.function.split(source.split)
+            except Exception as error:
+                cause = f"{type(error).__name__}: {error}"
+                raise _OutOfReach(f"cannot call {source.function.name} ({cause})") from error
 
 
 @contextmanager

@@ -46,11 +46,10 @@ def restored(
         yield Checkpoint(names)  # with the finished runs too, so that it rounds as it did before
         return
     for level in grouped(members, steps.get):
-        yield (
-            Checkpoint.joined([stored[n] for n in level])
-            if level[0] in steps
-            else Checkpoint(level)
-        )
+        if level[0] in steps:
+            yield Checkpoint.joined([stored[name] for name in level])
+        else:
+            yield Checkpoint(level)
 
 
 def of_run(folder: Path, name: str) -> Checkpoint | None:

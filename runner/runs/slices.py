@@ -14,9 +14,7 @@ from runner.training.recipe import Recipe
 from runner.training.state import State
 from runner.tuning.choice import choose_rate
 
-_OVERHEAD = (
-    0.02  # the share of a slice that may go on saving the states, or on setting out from them
-)
+_OVERHEAD = 0.02  # the share of a slice that may go on saving the states, or on loading them
 
 
 class Slice(NamedTuple):

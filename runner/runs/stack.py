@@ -38,12 +38,12 @@ class Stack:
         wanted: Collection[str],
         pause_at: int | None = None,
     ) -> None:
-        """Only the `wanted` runs are written. With `pause_at`, it trains up to that epoch or step."""
+        """Only the `wanted` runs are written. It trains up to the epoch or step `pause_at`."""
         self.folder, self.origin, self.runs, self.setup = folder, plan.origin, runs, setup
         self.names = [run.name for run in runs]
         self.unwritten = [k for k, name in enumerate(self.names) if name in wanted]
         self.weight = len(self.unwritten)
-        self.writers = [Writer(folder, run, plan.origin) for run in runs]
+        self.writers = [Writer(folder, run, plan.origin, plan.code_of(run)) for run in runs]
         self.configs = [run.config for run in runs]
         self.recipes = [setup.recipe(config) for config in self.configs]
         recipe, train = self.recipes[0], self.configs[0].train
@@ -71,9 +71,8 @@ class Stack:
     @property
     def step(self) -> int:
         """Of the runs that have not stopped."""
-        return min(
-            (state.step for state in self.states if not state.stop), default=self.slices.until
-        )
+        running = (state.step for state in self.states if not state.stop)
+        return min(running, default=self.slices.until)
 
     @property
     def done(self) -> bool:
@@ -124,9 +123,7 @@ class Stack:
 
     def _retry(self, k: int, ending: Ending) -> Checkpoint | None:
         config, lr = self.configs[k], ending.state.settings["lr"]
-        if not (
-            config.optimizer.lr == "auto" and ending.stop == Stop.DIVERGED and lr > _LOWEST_RETRY
-        ):
+        if config.optimizer.lr != "auto" or ending.stop != Stop.DIVERGED or lr <= _LOWEST_RETRY:
             return None
         state = self.setup.first_state(self.recipes[k], config.seed)
         lower = replace(state, settings=state.settings | {"lr": lr * _RETRY_FACTOR})
@@ -142,13 +139,10 @@ class Stack:
 
     def _history_of(self, k: int) -> History:
         """One run's rows, up to its stop."""
-        unknown = "gap" if math.isnan(self.states[k].floor) else None
+        state = self.states[k]
+        unknown = "gap" if math.isnan(state.floor) else None
         rows = {name: values[:, k] for name, values in self._history().items() if name != unknown}
-        return (
-            self.recipes[k].up_to(self.states[k].watched_step, rows)
-            if self.states[k].stop
-            else rows
-        )
+        return self.recipes[k].up_to(state.watched_step, rows) if state.stop else rows
 
 
 def concatenated(pieces: Sequence[History]) -> History:

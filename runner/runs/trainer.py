@@ -141,7 +141,8 @@ class Trainer:
         if isinstance(error, Unrepeatable):
             raise Unfinished(str(error), self.folder) from error
         if len(start.names) == 1:
-            writer = Writer(self.folder, self.runs[start.names[0]], self.plan.origin)
+            run = self.runs[start.names[0]]
+            writer = Writer(self.folder, run, self.plan.origin, self.plan.code_of(run))
             writer.save_failure(error, in_training)
             self.on_progress(1)
             return

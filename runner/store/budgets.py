@@ -53,10 +53,8 @@ def as_of(length: int, result: Result, folder: Path) -> Result:
             return Result.from_json(migrations.result(files.read_json(copy)))
     rows = history.read(folder)
     reached = max(2, int(rows[result.unit].searchsorted(length, "right")))  # a trained row
-    row, watched = (
-        min(reached, len(rows["train_loss"])) - 1,
-        rows.get(f"{result.ranking_split}_{result.rank_by}"),
-    )
+    row = min(reached, len(rows["train_loss"])) - 1
+    watched = rows.get(f"{result.ranking_split}_{result.rank_by}")
     if result.best_time is not None and watched is not None:  # early stopping keeps the best
         costs = np.nan_to_num(result.sign() * watched[1:reached], nan=np.inf)  # but not the start
         row = 1 + int(costs.argmin()) if len(costs) else 0

@@ -40,11 +40,8 @@ def read(folder: Path, most_rows: int | None = None) -> History:
         content = files.read(folder / NAME)
         header = csv.reader(line.decode() for line in io.BytesIO(content))
         names = next(header)  # which may span lines, as a column's name may
-        if (
-            not content.endswith(b"\n")
-            or names[0] not in ("epoch", "step")
-            or "train_loss" not in names
-        ):
+        is_ours = names[0] in ("epoch", "step") and "train_loss" in names
+        if not (is_ours and content.endswith(b"\n")):
             raise ValueError("truncated or foreign")
         # A page reads a few rows from each of a thousand files, so only those become text.
         breaks = np.flatnonzero(np.frombuffer(content, np.uint8) == ord("\n"))

@@ -1,5 +1,6 @@
-"""Brings what an older format stored up to date, in memory. No other module knows older formats.
+"""Brings what an older format stored up to date, in memory.
 
+Only this module, state_migrations.py and old_guesses.py know older formats.
 Each file states its own format, as a resumed folder holds files of several. Each function takes a
 file's content in any format, and returns it as the present one would have it.
 """
@@ -7,7 +8,7 @@ file's content in any format, and returns it as the present one would have it.
 import inspect
 from typing import Any
 
-from runner.config.schema import patched
+from runner.config.schema import code_in, patched
 from runner.keys import keys_of
 from runner.parts.loss import LOSSES
 from runner.parts.metrics import METRICS
@@ -35,19 +36,19 @@ def old_defaults(tree: Content, defaults: int) -> dict[str, Any]:
     users_rows = "_target_" in dataset or dataset.get("name") in ("table", "arrays")
     schedule = tree.get("scheduler", {})
     built_in = None if "_target_" in schedule else SCHEDULES.get(schedule.get("name"))
-    if defaults <= 2 and built_in and "interval" in keys_of(built_in):
-        keys["scheduler.interval"] = "epoch"
-    if defaults <= 2 and tree["optimizer"].get("weight_decay") == "auto":
-        keys["train.decay_bias"] = True
     if defaults <= 2:
+        if built_in and "interval" in keys_of(built_in):
+            keys["scheduler.interval"] = "epoch"
+        if tree["optimizer"].get("weight_decay") == "auto":
+            keys["train.decay_bias"] = True
         if users_rows and dataset.get("name") != "arrays":
             keys["dataset.group"] = keys["dataset.time"] = False
         if dataset.get("name") == "table" and "_target_" not in dataset:
             keys["dataset.label_rows"] = 0
-    if defaults <= 2 and any("_target_" in tree[group] for group in ("model", "loss")):
-        keys["dataset.as_table"] = True
-    if defaults <= 2 and dataset.get("standardize") == "auto":
-        keys["dataset.standardize"] = True
+        if "_target_" in tree["model"] or "_target_" in tree["loss"]:
+            keys["dataset.as_table"] = True
+        if dataset.get("standardize") == "auto":
+            keys["dataset.standardize"] = True
     if defaults <= 1:
         keys["dataset.scale_indicators"] = True
         keys["train.score_all_rows"] = True
@@ -73,6 +74,9 @@ def config(tree: Content, found: int) -> Content:
     tree = tree | {"dataset": dataset}
     for key, value in old_defaults(tree, defaults).items():
         tree = patched(tree, key, value)
+    for key, section in code_in(tree).items():
+        if isinstance(section, dict) and "'_target_':" in repr(list(section.values())):
+            tree = patched(tree, f"{key}._recursive_", False)  # those reached the code as dicts
     return tree
 
 
@@ -124,14 +128,9 @@ def _without_rules(overrides: list[str]) -> list[str]:
 
 def _with_arguments_apart(dataset: Content, defaults: int) -> Content:
     """A function's arguments still reach it, although runner has since taken their names."""
-    taken = {
-        "arguments",
-        "group",
-        "time",
-        "basic_reading",
-        *(_TABLE_KEYS_OF_2 if defaults == 1 else ()),
-    }
+    taken = {"arguments", "group", "time", "basic_reading"}
     if defaults == 1:  # which passed no null
+        taken.update(_TABLE_KEYS_OF_2)
         ours = {"target", "features", "categorical", "test", "folds"}
         dataset = {k: v for k, v in dataset.items() if v is not None or k in ours}
     arguments = {key: value for key, value in dataset.items() if key in taken}
@@ -168,37 +167,21 @@ def model(content: Content) -> Content:
             "as_given": False,
             "frozen_file": None,
         }
-    if content["format"] == 2:  # which stored a module's numeric attributes as tensors
+    if content["format"] == 2:
         extras = {
-            name: value.item() if name not in content["state_dict"] and value.dim() == 0 else value
+            name: value if name in content["state_dict"] else _as_attribute(value)
             for name, value in content["extras"].items()
-        }
-        extras = {
-            name: int(v) if isinstance(v, float) and v.is_integer() else v
-            for name, v in extras.items()
         }
         return content | {"as_given": False, "frozen_file": None, "extras": extras}
     return content
 
 
-def guesses(tree: Content, model: Content, result: Content) -> dict[str, Any]:
-    """Formats 1 and 2 guessed how to scale for the user's code, and what its loss takes.
-
-    Gives the dotted keys that say so, from a run's model.pt and result.json.
-    """
-    scaling, schema, keys = model["scaling"], model["schema"], dict[str, Any]()
-    if "_target_" in tree["model"]:
-        unscaled = not any(scaling["shift"]) and set(scaling["scale"]) == {1}
-        if scaling.get("keeps_type") or unscaled:
-            keys["dataset.input_scaling"] = "ids" if scaling.get("keeps_type") else "none"
-        if not scaling["y_shift"]:
-            keys["dataset.target_scaling"] = "none" if scaling["y_scale"] == 1 else "size"
-    if "_target_" in tree["loss"]:
-        unit = result.get("scales", {}).get("loss", {}).get("unit", "")
-        takes = "probabilities" if "takes_probabilities=True" in unit else "logits"
-        keys["loss.outputs"] = takes if schema["classes"] else "amounts"
-        keys["loss.per_class"] = schema["outputs"] > 1
-    return keys
+def _as_attribute(tensor: Any) -> Any:
+    """Format 2 stored a module's numeric attributes as tensors."""
+    if tensor.dim():
+        return tensor
+    number = tensor.item()
+    return int(number) if isinstance(number, float) and number.is_integer() else number
 
 
 def holds_state(model_content: Content) -> bool:
@@ -207,7 +190,7 @@ def holds_state(model_content: Content) -> bool:
 
 
 def state(content: Content) -> Content:
-    """state.pt, or a model.pt that `holds_state`. state_migrations.py does the rest of the state."""
+    """state.pt, or a model.pt that `holds_state`. state_migrations.py does the rest."""
     if content["format"] == FORMAT:
         return content
     training = content["training"]
@@ -228,11 +211,9 @@ def _by_run(stack: Content) -> list[Content]:
     """Formats 1 and 2 stored a stack's state with the run axis first."""
 
     def own(value: Any, k: int) -> Any:
-        return (
-            {key: own(each, k) for key, each in value.items()}
-            if isinstance(value, dict)
-            else value[k]
-        )
+        if isinstance(value, dict):
+            return {key: own(each, k) for key, each in value.items()}
+        return value[k]
 
     whole = {key: stack[key] for key in ("step", "draws", "memory") if key in stack}
     each = {key: value for key, value in stack.items() if key not in whole}

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from runner.store import files, migrations, trust
+from runner.store import files, migrations, old_guesses, trust
 from runner.store.plan import locate, of_copied_run
 
 _STORED_CONFIGS = {"config.yaml", "overrides.yaml", "hydra.yaml"}
@@ -58,7 +58,9 @@ def stored_config(
         tree = yaml.safe_load(files.read(path))
         found = migrations.format_of(tree)
         files.of_known_format({"format": found}, path)
-        return None if found == files.FORMAT else migrations.config(tree, found)
+        if found == files.FORMAT:
+            return None
+        return old_guesses.kept_in(migrations.config(tree, found), path.absolute().parents[1])
 
 
 def _is_stored(directory: Path) -> bool:

@@ -63,6 +63,7 @@ class Plan:
     job_settings: dict[str, Any] | None = None  # Hydra's, by dotted key, if users' code runs
     words_read: list[str] | None = None  # by the configs' interpolations; None if unknown
     trusted: bool = True  # whether this user made or approved it
+    code: dict[str, Any] | None = None  # for the results that this command writes; not stored
 
     def write(self, folder: Path) -> None:
         _refuse_taken_names(folder, self.runs)
@@ -139,6 +140,9 @@ class Plan:
         if not claims:
             return self.trusted
         return all(trust.recall(claim) is not None for claim in claims)
+
+    def code_of(self, run: PlannedRun) -> dict[str, Any] | None:
+        return self.code if schema.code_in(run.tree) else None
 
     def can_repeat(self, words: Iterable[str]) -> bool:
         """Whether stored flags and overrides may go into a command, to be printed or composed."""

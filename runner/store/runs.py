@@ -3,6 +3,7 @@
 import traceback
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,18 +19,18 @@ _DIVERGED_LATER = "Training on diverged"
 
 
 class Writer:
-    def __init__(self, folder: Path, run: PlannedRun, origin: str) -> None:
-        """`folder` is the plan's."""
-        self.root, self.run, self.origin = folder, run, origin
+    def __init__(
+        self, folder: Path, run: PlannedRun, origin: str, code: dict[str, Any] | None = None
+    ) -> None:
+        """`folder` is the plan's. `code` goes into the results of new training."""
+        self.root, self.run, self.origin, self.code = folder, run, origin, code
         self.folder = files.inside(folder, run.name)
         self._published = 0, 0  # the rows of history, and of callbacks' logs, that TensorBoard has
 
     def publish(self, rows: History, state: State) -> None:
         """Show TensorBoard the history so far, and what callbacks have logged."""
-        (sent, logged), self._published = (
-            self._published,
-            (0, 0),
-        )  # after an interrupt, start afresh
+        sent, logged = self._published
+        self._published = 0, 0  # after an interrupt, start afresh
         if not sent:
             if not (self.folder / ".hydra").exists():
                 run_files.write_config(self.folder, self.run)
@@ -52,9 +53,8 @@ class Writer:
         run_files.write_config(self.folder, self.run)
         history.write(self.folder, rows, self.run.tree["train"].get("dtype") or "float32")
         model.store(self.folder, None if self.run.name == ITSELF else self.root)
-        result = replace(
-            result, splits_file=None if roles is None else splits.write(self.root, roles)
-        )
+        splits_file = None if roles is None else splits.write(self.root, roles)
+        result = replace(result, splits_file=splits_file, code=self.code)
         tensorboard.end(self.folder, self.run, rows, result)
         tensorboard.add_logged(self.folder, model.training.logged)
         run_files.remove_error(self.folder, earlier)
@@ -86,12 +86,13 @@ class Writer:
             kept = f"{self.folder} keeps its earlier result, as training on failed"
             raise Unfinished(f"{kept}: {cause} (see its {trace.name}).", self.root) from error
         run_files.write_config(self.folder, self.run)
-        run_files.write_result(self.folder, Result("failed", error=cause), self.run, self.origin)
+        failed = Result("failed", code=self.code, error=cause)
+        run_files.write_result(self.folder, failed, self.run, self.origin)
 
     def _keep(self, earlier: Result, diverged: Result) -> None:
         notes = [note for note in earlier.notes if not note.startswith(_DIVERGED_LATER)]
         notes.append(
-            f"{_DIVERGED_LATER} at {diverged.axis} {diverged.time:,}, so this is still the model of "
-            f"{earlier.axis} {earlier.time:,}. To go further, start a new run at a lower rate."
+            f"{_DIVERGED_LATER} at {diverged.axis} {diverged.time:,}, so this is still the model "
+            f"of {earlier.axis} {earlier.time:,}. To go further, start a new run at a lower rate."
         )
         run_files.write_result(self.folder, replace(earlier, notes=notes), self.run, self.origin)

@@ -32,10 +32,8 @@ def read_verdict(folder: Path, plan: Plan) -> Verdict:
         if budgets.was_extended(run, plan):
             budget = budgets.budget(run, launched or plan.runs)
             if result.length > budget:
-                extended_to, result = (
-                    result.length,
-                    budgets.as_of(budget, result, folder / run.name),
-                )
+                extended_to = result.length
+                result = budgets.as_of(budget, result, folder / run.name)
         elif plan.sweep and budgets.is_behind(result, run.tree):
             result = replace(result, status="interrupted", diagnosis=None)
         # A large sweep's weights need not all be in memory at once.

@@ -103,7 +103,7 @@ def is_harmless(word: str) -> bool:
 def refusal(folder: Path, names: Mapping[str, Any]) -> UserError:
     """Names all the code, since arguments could crowd it out, and the rest as far as it fits."""
     leads_out = (*FUNCTION_KEYS, CLUSTER, _DATA)
-    main = [key for key in names if key in leads_out or key.endswith("._target_")]
+    main = [key for key in names if key in leads_out or "_target_" in f"{key}={names[key]}"]
     keys = [*main, *(key for key in names if key not in main and not key.endswith(".name"))]
     shown = listing((f"{key}={names[key]}" for key in keys), most=len(main) + _MOST_ARGUMENTS)
     return UserError(

@@ -12,6 +12,7 @@ from runner.config.compose import Composer
 from runner.config.overrides import Axis, Override
 from runner.config.template import Job
 from runner.errors import UserError, suggest
+from runner.store import old_guesses
 from runner.store.plan import Plan, PlannedRun
 from runner.sweeps import request
 from runner.sweeps.request import SAMPLES
@@ -22,6 +23,7 @@ class Growth:
     def __init__(self, folder: Path, stored: Plan, origin: Path) -> None:
         self.folder, self.stored = folder, stored
         runs = [replace(run, values=dict(run.values)) for run in stored.runs]
+        old_guesses.keep(folder, runs)
         self.plan = replace(stored, runs=runs)
         self.parse = Composer(start=origin).parse
         self.variants = Variants(folder, self.plan, origin)

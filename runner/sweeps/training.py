@@ -66,9 +66,8 @@ class Sweep:
         with progress_bar(len(wanted)) as on_progress, _threads(1 if count > 1 else None):
             if min(count, len(waiting)) > 1:
                 fork = sharing.can_fork(stacks)
-                work = partial(
-                    self._for_workers(fork)._train_as_worker, waiting, wanted, pause_at, fork
-                )
+                sweep = self._for_workers(fork)
+                work = partial(sweep._train_as_worker, waiting, wanted, pause_at, fork)
                 left = processes.share(work, len(waiting), count, fork, on_progress)
                 # What a worker could not finish goes on here, where an error is seen as it is.
                 runs = (run for number in left for run in waiting[number] if run.name in wanted)
@@ -85,14 +84,10 @@ class Sweep:
 
     def _for_workers(self, fork: bool) -> "Sweep":
         """A new process reads the data itself."""
-        loader = self.setups.loader
-        return (
-            self
-            if fork
-            else replace(
-                self, setups=Setups(Loader(loader.origin, loader.folder), self.setups.threads)
-            )
-        )
+        if fork:
+            return self
+        loader = Loader(self.setups.loader.origin, self.setups.loader.folder)
+        return replace(self, setups=Setups(loader, self.setups.threads))
 
     def _train_as_worker(
         self,
