@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from runner import results
+from runner import results, usercode
 from runner.commands import given_data
 from runner.commands.launch import launch
 from runner.config.compose import Composer
@@ -50,7 +50,8 @@ def resume(
     """Finish a stored run or sweep, or extend it with `"train.epochs=N"`."""
     from runner.commands import resume as resuming  # imports torch
 
-    resuming.resume(Path(folder), as_strings(overrides, sweep=False), trust)
+    with usercode.outside_callers_modes():
+        resuming.resume(Path(folder), as_strings(overrides, sweep=False), trust)
     return results.of_folder(Path(folder).absolute())
 
 
@@ -60,7 +61,8 @@ def extend(
     """Add to a stored sweep the runs that new values make, such as `"optimizer.lr=3,10"`."""
     from runner.commands import extend as extending  # imports torch
 
-    finished = extending.extend(Path(folder), as_strings(overrides, sweep=True), trust)
+    with usercode.outside_callers_modes():
+        finished = extending.extend(Path(folder), as_strings(overrides, sweep=True), trust)
     result = results.of_folder(finished.folder)
     assert isinstance(result, SweepResult)
     return result
@@ -72,7 +74,7 @@ def _launch(
     arguments = as_strings(overrides, sweep=multirun)
     if target is not None:
         arguments.append(f"dataset.target={quoted(str(target))}")
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, usercode.outside_callers_modes():
         given = None if data is None else Path(scratch)
         if given:
             arguments = [*given_data.store(data, given / GIVEN_DATA), *arguments]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from runner import usercode
 from runner.analysis.result import Result
 from runner.analysis.verdict import Verdict
 from runner.display import notebook, terminal
@@ -166,13 +167,15 @@ def _predict(
     from runner.predict.predictions import predict
     from runner.tables.options import Dialect  # these import torch and the table libraries
 
-    return predict(runs, data, Dialect(**checked(Dialect, dialect, "dataset.")), keep)
+    with usercode.outside_callers_modes():
+        return predict(runs, data, Dialect(**checked(Dialect, dialect, "dataset.")), keep)
 
 
 def _module(path: Path) -> "nn.Module":
     from runner.predict import inference  # imports torch
 
-    return inference.module(inference.usable_model(path), path)
+    with usercode.outside_callers_modes():
+        return inference.module(inference.usable_model(path), path)
 
 
 def _export(path: Path, file: Path) -> None:

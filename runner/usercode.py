@@ -8,7 +8,7 @@ import random
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
@@ -214,6 +214,19 @@ def reseed(seed: int) -> None:
 def seeded(seed: int) -> Iterator[None]:
     with borrowed_generators():
         reseed(seed)
+        yield
+
+
+@contextmanager
+def outside_callers_modes() -> Iterator[None]:
+    """The program that calls runner may be under autocast, no_grad or another default device."""
+    with ExitStack() as stack:
+        if torch := sys.modules.get("torch"):
+            stack.enter_context(torch.inference_mode(False))  # which also enables gradients
+            for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+                stack.enter_context(torch.autocast(kind, enabled=False))
+            if torch.get_default_device().type != "cpu":
+                stack.enter_context(torch.device("cpu"))
         yield
 
 

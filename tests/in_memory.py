@@ -127,10 +127,9 @@ def plain_loop(config, data, module, criterion, optimizer, scheduler=None):
     (x, y), settings, seed = tensors(data), config["train"], config["seed"]
     for reseed in (random.seed, np.random.seed, torch.manual_seed):
         reseed(seed)
-    model = module()
+    model = module().double()
     if any(map(nn.parameter.is_lazy, model.parameters())):
-        model.eval()(x.float())
-    model = model.double()
+        model.eval()(x)
     stepper = optimizer(model.parameters())
     schedule = scheduler and scheduler(stepper)
     norms, losses = [], []

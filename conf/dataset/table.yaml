@@ -21,7 +21,7 @@ separator: null       # a character, or tab, space, comma or semicolon
 decimal: null         # point or comma
 encoding: null        # such as cp1251
 sheet: null           # of a workbook; null: the first visible one that has the target
-standardize: true
+standardize: auto  # the inputs; and the target, unless your own module predicts it
 whiten: true
 val: 0.15
 test: 0.15

@@ -6,6 +6,7 @@ Such state cannot be stacked or stored, so its presence decides how a run trains
 import logging
 import random
 import re
+import weakref
 import zlib
 from collections import Counter, OrderedDict, deque
 from collections.abc import Iterator, Mapping
@@ -18,6 +19,8 @@ import torch
 from torch import Tensor, nn
 
 from runner.torch_internals import SCHEDULERS_MARK
+
+_NOT_ITS_OWN = type, ModuleType, logging.Logger, weakref.ref
 
 # Torch keeps these itself, and runner sets or stores them.
 _MANAGED = {
@@ -56,7 +59,7 @@ def is_storable(value: object) -> bool:
 def _walk(value: Any, path: str, seen: dict[int, object]) -> Iterator[tuple[str, str]]:
     if isinstance(value, bool | int | float | str | np.generic | None):
         yield path, repr(value)
-    elif id(value) not in seen and not isinstance(value, type | ModuleType | logging.Logger):
+    elif id(value) not in seen and not isinstance(value, _NOT_ITS_OWN):
         seen[id(value)] = value
         contents = _contents(value)
         if contents is None:

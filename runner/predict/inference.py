@@ -144,8 +144,9 @@ def _rebuilt(model: SharedModel, folder: Path) -> nn.Module:
     with usercode.seeded(model.seed):
         module = (factory.inspected()[0] if model.model.code else factory)().module
     changed = f"{model.model} no longer {{}} in {folder}. Restore its code."
+    module.eval()
     try:
-        _load(model, module.eval())
+        _load(model, module)
     except (RuntimeError, AttributeError, KeyError, UserError) as error:
         raise UserError(changed.format("fits the weights")) from error
     with usercode.seeded(0), torch.no_grad():

@@ -107,7 +107,7 @@ def _of_module(config: Config, data: Data, scaling: Scaling, device: torch.devic
     """The user's module, or their objective."""
     model, shape, train = data.model, data.schema.row_shape, config.train
     if not shape and (model.takes("in_features") or not scaling.keeps_type):
-        data, shape = replace(data, schema=replace(data.schema, shape=(1,))), (1,)  # one feature
+        return _of_module(config, _as_column(data), scaling, device)
     wanted = train.dtype and getattr(torch, train.dtype)
     build = partial(model.for_rows, shape, data.schema.outputs)
     factory, dtype = Factory(build, str(model), device, wanted).inspected()
@@ -124,7 +124,17 @@ def _of_module(config: Config, data: Data, scaling: Scaling, device: torch.devic
     objective = Objective(factory, loss, " or ".join(filter(None, (model.code, loss.code))))
     gives_outputs = False
     if not loss.takes_model:
-        output, target = outputs_on(objective, batch, train.precision)
+        try:
+            output, target = outputs_on(objective, batch, train.precision)
+        except (RuntimeError, IndexError) as error:
+            if not shape:  # a layer wants an axis of features
+                return _of_module(config, _as_column(data), scaling, device)
+            if isinstance(error, IndexError) and scaling.shift.any():
+                raise UserError(
+                    f"{model} cannot take standardized inputs ({error}). "
+                    "If it reads a column as ids, set dataset.standardize=false."
+                ) from error
+            raise
         gives_outputs = isinstance(output, Tensor) and output.shape[:1] == target.shape[:1]
         if data.explained:
             data, loss, meaning = _explained(data, loss, output, target, scaling)
@@ -163,6 +173,10 @@ def _of_module(config: Config, data: Data, scaling: Scaling, device: torch.devic
     how = "encoded and standardized" if config.dataset.standardize else "encoded"
     note = f"{model} gets the inputs {how}, and its rates hold for such inputs."
     return replace(setup, notes=[*setup.notes, note])
+
+
+def _as_column(data: Data) -> Data:
+    return replace(data, schema=replace(data.schema, shape=(1,)))
 
 
 def _explained(
@@ -306,7 +320,8 @@ def _scene(
     if data.x["train"].dtype.kind == "f" and len(data.x["train"]) <= 2:
         scene, x = Scene.of(data)
         grid = as_tensor(x, shape, scaling, dtype)
-        models = Modules.restored(Scoring(problem.objective, None, len(grid), 1, None), [0], [{}])
+        scoring = Scoring(problem.objective, None, max(1, problem.size.rows_to_score), 1, None)
+        models = Modules.restored(scoring, [0], [{}])
         with suppress(Exception):
             if models.outputs(0, grid).isfinite().all():
                 return scene, grid

@@ -109,6 +109,20 @@ def _embed(stack: Vmapped, call: Call, ids: Tensor, weight: Tensor, **options: A
     return stack.hide(found.unflatten(-1, (stack.runs, -1)), ids.dim())
 
 
+def _over_classes(stack: Vmapped, call: Call, z: Tensor, target: Tensor, **options: Any) -> Any:
+    """The runs' rows go end to end. A mean then weighs each row as torch does."""
+    reduction, weight = options.pop("reduction"), options["weight"]
+    joined = stack.joined(z), stack.joined(target)
+    each = call(*joined, reduction="none", **options)
+    each = stack.hide(each.unflatten(0, (stack.runs, -1)))
+    if reduction != "mean":
+        return each.sum() if reduction == "sum" else each
+    if target.is_floating_point():
+        return each.mean()
+    counts = target != options["ignore_index"]
+    return each.sum() / (counts if weight is None else counts * weight[target * counts]).sum()
+
+
 def _attend(stack: Vmapped, call: Call, *arguments: Any, **options: Any) -> Any:
     """The fused kernels cannot be batched."""
     with sdpa_kernel(SDPBackend.MATH):
@@ -141,6 +155,8 @@ def _in_turn(stack: Vmapped, call: Call, *arguments: Any, **options: Any) -> Any
 
 RULES: dict[Any, Rule] = {
     functional.linear: _linear,
+    functional.cross_entropy: _over_classes,
+    functional.nll_loss: _over_classes,
     functional.conv2d: _convolve,
     functional.max_pool2d: _pool,
     functional.avg_pool2d: _pool,

@@ -117,6 +117,10 @@ class VmappedProblem(StackedProblem):
     def verify(self, theta: Tensor) -> None:
         """All else in the module must be as it was built, since the runs share it."""
         self.model.set_mode(training=True)
+        for layer in self.model.module.modules():
+            if isinstance(layer, nn.RNNBase):  # it lists the weights that it last ran with
+                for name, parameter in layer.named_parameters():
+                    setattr(layer, name, parameter)
         changed = [name for name in self.model.changed() if name not in self.learned]
         changed += hidden_state.changes(vars(self)["as_built"], hidden_state.of(self.model.module))
         if changed:

@@ -17,7 +17,8 @@ from runner.data.encoding import Schema
 from runner.data.scaling import Scaling
 from runner.errors import UserError, command
 from runner.parts import hidden_state
-from runner.parts.models import MODELS, Model, OwnModel
+from runner.parts.models import MODELS, Model
+from runner.parts.part import Own
 from runner.store import files, migrations, trust
 from runner.store.probes import Probe
 from runner.tables.table import Array
@@ -48,7 +49,7 @@ class SharedModel:
 
     def admit_code(self, path: Path) -> None:
         """Call this before building the model. It refuses code that the user has not approved."""
-        if not isinstance(self.model, OwnModel):
+        if not isinstance(self.model, Own):
             return
         if self.origin is None:
             section = {"_target_": self.model.code, **self.model.options}

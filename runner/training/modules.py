@@ -93,8 +93,9 @@ class Factory:
         module.to(self.device)
         if self.first_call and any(map(nn.parameter.is_lazy, _tensors(module))):
             modes = {layer: layer.training for layer in module.modules()}
+            module.eval()
             with torch.no_grad():
-                self.first_call(module.eval())
+                self.first_call(module)
             for layer, training in modes.items():
                 layer.training = training
         return Tracked(module, self.varying, frozen or {})

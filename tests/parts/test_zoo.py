@@ -13,6 +13,8 @@ from torch.nn import functional
 
 from runner.config.schema import parse
 from runner.errors import UserError
+from runner.stacking.rules import RULES
+from runner.stacking.vmap import vmapped
 
 ADAMW = {"name": "adamw", "weight_decay": 0.2}
 SMALL = {"_target_": "zoo.Small"}
@@ -32,7 +34,7 @@ def compare(config, module, criterion, optimizer, columns=None):
     return swept.stack_size
 
 
-# The stack holds 3 runs, or the 2 of one seed where the module draws, or 1.
+# The stack holds 3 runs, or the 2 of one seed where a seed fixes more than weights, or 1.
 @pytest.mark.parametrize(
     ("name", "kind", "options", "stack_size"),
     [
@@ -45,15 +47,16 @@ def compare(config, module, criterion, optimizer, columns=None):
         ("lazy", "numbers", {}, 1),
         ("used_twice", "numbers", {}, 3),
         ("tied", "numbers", {}, 3),
-        ("half_frozen", "numbers", {}, 3),
+        ("half_frozen", "numbers", {}, 2),
         ("hooked", "numbers", {}, 1),
         ("forward_hooked", "numbers", {}, 3),
         ("numpy_start", "numbers", {}, 3),
         ("Listed", "numbers", {}, 1),
         ("Unused", "numbers", {}, 1),
-        ("Buffered", "numbers", {}, 3),
+        ("Buffered", "numbers", {}, 2),
         ("Averaging", "numbers", {}, 3),
         ("RandomFeatures", "numbers", {}, 2),
+        ("Centred", "numbers", {}, 1),
         ("Annealed", "numbers", {}, 1),
         ("StochasticDepth", "numbers", {}, 1),
         ("Sampling", "numbers", {}, 2),
@@ -132,17 +135,12 @@ def test_optimizers(target):
 def test_the_paths_for_large_float32_modules_give_the_same_numbers(monkeypatch, name, kind):
     config = tree(kind, model={"_target_": f"zoo.{name}"}, train={"dtype": "float32"})
     (small,) = train(config)
-    for threshold in ("layers.ONEDNN_LAYER", "layers.WIDE", "module._LARGE_IMAGES"):
+    for threshold in ("layers.ONEDNN_LAYER", "layers.WIDE"):
         monkeypatch.setattr(f"runner.parts.networks.{threshold}", 0)
     (alone,), (stacked, _) = train(config), train(config, config)
     assert stacked.stack_size == 2
     assert_equal(alone, small, 1e-4)
     assert_equal(stacked, small, 1e-4)
-
-
-def test_a_module_whose_state_cannot_be_stored_is_refused_by_name():
-    with pytest.raises(UserError, match=r"zoo\.Centred predicts from mean"):
-        train(tree(model={"_target_": "zoo.Centred"}))
 
 
 def test_a_resume_that_would_not_be_exact_is_refused_by_name():
@@ -151,18 +149,35 @@ def test_a_resume_that_would_not_be_exact_is_refused_by_name():
 
 
 def test_a_module_that_cannot_be_pickled_still_travels_to_a_worker():
-    (run,) = train(tree(model={"_target_": "zoo.weight_normed"}))
-    sent = pickle.loads(pickle.dumps(run.setup.problem))
-    assert sent.measure(run.theta[None], sent.train, ())["loss"] == run.history["train_loss"][-1]
+    config = tree(model={"_target_": "zoo.weight_normed"})
+    (run,) = train(config)
+    sent, recipe = pickle.loads(pickle.dumps(run.setup.problem)), run.setup.recipe(parse(config))
+    found = sent.models(recipe, [3], [run.state_dict]).scores(sent.train, ())
+    assert found["loss"] == pytest.approx(run.history["train_loss"][-1])
 
 
 def test_an_id_beyond_the_table_never_finds_another_runs_row():
-    network = (
-        new_setups().get(parse(tree("ids", model={"_target_": "zoo.embedded"}))).problem.network
-    )
-    own_rows = torch.tensor([9, 0]).view(2, 1, 1).expand(2, 3, 5)
-    with pytest.raises(IndexError):
-        network.forward(network.start().repeat(2, 1), own_rows)
+    with vmapped(2, RULES, ()) as stack:
+        tables = stack.hide(torch.zeros(2, 9, 4))
+        own_ids = stack.hide(torch.tensor([[9], [0]]))
+        with stack, pytest.raises(IndexError):
+            functional.embedding(own_ids, tables)
+
+
+def test_a_stack_that_is_slightly_off_is_not_trusted(monkeypatch):
+    def one_percent_more(stack, call, *arguments):
+        return 1.01 * call(*arguments)
+
+    monkeypatch.setitem(RULES, functional.linear, one_percent_more)
+    config = parse(tree(model={"_target_": "torch.nn.Linear"}))
+    setup = new_setups().get(config)
+    assert "other numbers" in setup.stackable(setup.recipe(config))[1]
+
+
+def test_runs_train_plainly_on_a_torch_without_its_private_names(monkeypatch):
+    monkeypatch.delattr(torch._C._functorch, "_add_batch_dim")
+    config = tree(model=SMALL)
+    assert compare(config, zoo.Small, functional.mse_loss, optim.SGD) == 1
 
 
 @pytest.mark.parametrize(

@@ -189,12 +189,13 @@ def test_a_module_whose_outputs_are_positive_fits_a_positive_target():
     assert run.metrics["train_r2"] > 0.9
 
 
-@pytest.mark.parametrize("loss", ["BCELoss", "MSELoss"])
+@pytest.mark.parametrize("loss", ["BCELoss", "MSELoss loss.outputs=probabilities"])
 def test_a_loss_of_probabilities_gives_the_right_classes(loss):
     x = np.linspace(-1, 1, 40)
     run = train(
         *write_table("t.csv", x=x, y=np.where(x > 0, "yes", "no")),
-        *(*QUICK, *own("ending", "last=Sigmoid"), "loss=custom", f"loss._target_=torch.nn.{loss}"),
+        *(*QUICK, *own("ending", "last=Sigmoid"), "loss=custom"),
+        *f"loss._target_=torch.nn.{loss}".split(),
     )
     predicted = run.predict({"x": [-0.8, 0.8]})
     assert predicted.prediction.tolist() == ["no", "yes"]
@@ -207,9 +208,11 @@ def test_a_last_row_that_batch_norm_cannot_take_joins_the_batch_before(refused):
     assert "Raise train.batch_size" in refused(*BASE, *own("normed"), "train.batch_size=1")
 
 
-def test_a_column_that_a_module_reads_as_ids_is_not_scaled():
+def test_a_column_that_a_module_reads_as_ids_needs_its_own_units(refused):
     ids = np.random.default_rng(0).integers(5, size=60)
-    run = train(*write_table("t.csv", item=ids, y=(ids - 2) ** 2 + 0.5), *QUICK, *own("Items"))
+    line = *write_table("t.csv", item=ids, y=(ids - 2) ** 2 + 0.5), *QUICK, *own("Items")
+    assert "set dataset.standardize=false" in refused(*line)
+    run = train(*line, "dataset.standardize=false")
     assert run.predict({"item": [0, 2]}).prediction == pytest.approx([4.5, 0.5], abs=0.3)
 
 
@@ -266,10 +269,11 @@ def test_an_exported_module_takes_the_datas_units_and_needs_no_runner(kind, choi
 
 
 @pytest.mark.parametrize(("dtype", "arrives_as"), [("uint8", torch.uint8), ("f8", torch.float32)])
-def test_arrays_keep_their_shape_and_are_scaled_as_one(dtype, arrives_as):
+def test_arrays_keep_their_shape_and_are_scaled_as_one_if_asked(dtype, arrives_as):
     x = np.random.default_rng(0).integers(200, size=(30, 2, 3, 4)).astype(dtype)
     x[:, 0, 0, 0] = 7
-    run = train(*on_arrays(x, np.arange(30.0)), *own("Watched"), "train.epochs=1")
+    asked = ["dataset.standardize=true"] if dtype == "f8" else []
+    run = train(*on_arrays(x, np.arange(30.0)), *own("Watched"), "train.epochs=1", *asked)
     assert {(s[1:], d) for s, d, _ in sys.modules["mine"].Watched.seen} == {((2, 3, 4), arrives_as)}
     if dtype == "f8":
         exported, rows = run.module(), x[run.splits["train"]]
@@ -309,7 +313,7 @@ def test_only_modules_that_gain_from_it_stack():
     [
         (
             "model._target_=mine.two_outputs",
-            "shape (7, 2) for 7 rows, but the target needs (7,) or (7, 1)",
+            "shape (10, 2) for 10 rows, but the target needs (10,) or (10, 1)",
         ),
         ("model._target_=mine.Squashed dataset=moons loss=bce", "returns logits"),
         ("model._target_=broken.Net", "imports 'nosuch'"),
@@ -317,8 +321,8 @@ def test_only_modules_that_gain_from_it_stack():
         ("model._target_=mine.Flatt", "Did you mean Flat?"),
         ("model._target_=mine.Flat +model.depth=2", "depth"),
         ("model._target_=mine.Flat model.depth=2", "+model.depth"),
-        ("model._target_=torch.nn.ReLU", "shape"),
-        ("model=linear loss=custom loss._target_=mine.outer", "The loss returned shape (7, 7)"),
+        ("model._target_=torch.nn.ReLU", "no parameters"),
+        ("model=linear loss=custom loss._target_=mine.outer", "outer returned shape (10, 10)"),
         (
             "model=linear optimizer=custom optimizer._target_=torch.optim.Adam "
             "optimizer.momentum=0.5",
