@@ -6,6 +6,7 @@ is `train.steps`, read steps for epochs.
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,6 +28,7 @@ _VALIDATION_SHARE = 0.2  # of the rows that are not test rows, as in five-fold c
 _LEAST_ROWS_TO_SPLIT = 50  # of which that share is ten; fewer would stop a run at random
 
 _LEAST_PATIENCE = 10  # epochs; a validation score often rises for a few before it falls again
+_LEAST_PATIENT_ROWS = 5  # the same for a history in steps, whose rows are further apart
 _PATIENCE_SHARE = 0.1  # of the epochs, where the rate is new and its pauses are unknown
 
 # For a squared loss, whose curvature says how quickly each rate closes the gap.
@@ -41,7 +43,7 @@ _FEW_EPOCHS = 100  # a shorter run may grow as much as one of this length
 
 def advise(diagnosis: Name, e: Evidence) -> list[str]:
     if diagnosis == "overfitting":
-        return [f"train.patience={_patience_needed(e)}"]
+        return [f"train.patience={_patience_needed(e, e.config.train.budget)}"]
     learned = e.no_better_than_constant("val", "train") is None
     if diagnosis in COMPLETE:
         return _after_complete_training(e, learned)
@@ -136,7 +138,7 @@ def _towards_least_loss(diagnosis: Name, e: Evidence) -> list[str]:
 def _holding_out(e: Evidence, epochs: int) -> list[str]:
     """A network that is trained ever longer will overfit, and only validation rows can tell."""
     share = _VALIDATION_SHARE * (1 - (e.config.dataset.test or 0))
-    patience = _rounded_up(max(_LEAST_PATIENCE, _PATIENCE_SHARE * epochs))
+    patience = _rounded_up(max(_least_patience(e, epochs), _PATIENCE_SHARE * epochs))
     stopping = [] if e.config.train.patience else [f"train.patience={patience}"]
     return [f"dataset.val={share:.1g}", *stopping]
 
@@ -205,16 +207,25 @@ def _epochs(e: Evidence, epochs: int) -> list[str]:
 def _early_stopping(e: Evidence, epochs: int) -> list[str]:
     if not e.validated or e.config.train.patience:
         return []
-    patience = max(_patience_needed(e), _PATIENCE_SHARE * epochs)
+    patience = max(_patience_needed(e, epochs), _PATIENCE_SHARE * epochs)
     return [f"train.patience={_rounded_up(patience)}"]
 
 
-def _patience_needed(e: Evidence) -> int:
+def _patience_needed(e: Evidence, epochs: int) -> int:
     """A patience that outlasts every pause on the way to the best validation score."""
-    errors, epochs = e.curve("val")[1:], e.times[1:]
+    errors, times = e.curve("val")[1:], e.times[1:]
     best_before = np.fmin.accumulate(np.append(np.inf, errors))[:-1]
-    pauses = np.diff(epochs[errors < best_before], prepend=0)
-    return _rounded_up(pauses.max(initial=_LEAST_PATIENCE))
+    pauses = np.diff(times[errors < best_before], prepend=0)
+    return _rounded_up(pauses.max(initial=_least_patience(e, epochs)))
+
+
+def _least_patience(e: Evidence, epochs: int) -> float:
+    """For a run of so many epochs. Only its history rows can show a gain."""
+    train = e.config.train
+    if train.axis == "epoch":
+        return _LEAST_PATIENCE
+    steps_per_row = train.eval_every or replace(train, steps=epochs).interval
+    return max(_LEAST_PATIENCE, _LEAST_PATIENT_ROWS * steps_per_row / e.steps_per_unit)
 
 
 def _rounded_up(count: float) -> int:

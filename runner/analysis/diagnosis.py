@@ -120,12 +120,12 @@ def _kept_the_best(e: Evidence) -> _Finding | None:
     """Early stopping went back to better weights, and not because training had gone wrong."""
     if e.row == len(e.objective) - 1 or e.loss_has_doubled:
         return None
-    moment = e.moment(e.row)
+    moment, later = e.moment(e.row), "epoch" if e.config.train.axis == "epoch" else "evaluation"
     if e.validated and (e.stop != Stop.NOT_YET or not e.validation_gains):
         return _Finding(
             "stopped_early",
             f"It stopped at the best validation {e.rank_by}: the weights are those of {moment}, "
-            f"and no later {e.config.train.axis} did better.",
+            f"and no later {later} did better.",
         )
     if e.stop == Stop.PATIENCE and not _has_target(e):
         return _Finding(

@@ -21,6 +21,7 @@ _GAP_OF_OPTIMUM, _GAP_OF_CONSTANT = 1e-3, 1e-5
 _ROUNDED_ZERO = 1e-20  # of a constant guess's loss: the square of float64's rounding, with room
 _SAME_SCORE = 1e-5  # of a constant guess's error; float32 blurs smaller differences
 _LEAST_RISE = 0.01  # of a constant guess's loss, since near 0 any spike is many times the loss
+_BEYOND_BEST = 0.1  # of what a score has gained: the error left, where its limit is unknown
 _BADLY_SCALED = 200  # a condition number at which plain descent needs about 1,000 steps
 _WORTH_RESCALING = 10  # times lower, that the condition number must become
 
@@ -77,12 +78,25 @@ class Evidence:
 
         Where no constant guess is known, the untrained model stands in for it.
         """
-        name = f"{split}_{metric}"
-        constant = self.constant_scores[name] if self.constant_scores else self.history[name][0]
-        sign, perfect = 1, self.least_losses[split]
-        if metric != "loss":
-            sign, perfect = self.sign, 0 if self.sign > 0 else 1
+        name, sign = f"{split}_{metric}", 1 if metric == "loss" else self.sign
+        perfect = self.least_losses[split] if metric == "loss" else float(sign < 0)
+        if self.constant_scores:
+            constant = self.constant_scores[name]
+        else:
+            constant, perfect = self.history[name][0], self._beyond_best(metric, sign, perfect)
         return 1 + sign * (score - constant) / (abs(constant - perfect) or 1)
+
+    def _beyond_best(self, metric: str, sign: int, perfect: float) -> float:
+        """A score that passes `perfect`, as a negative loss does, has no known limit.
+
+        A level a little beyond its best then stands in. Test rows have no say in it.
+        """
+        splits = ("train", "val") if self.validated else ("train",)
+        costs = sign * np.array([self.history[f"{split}_{metric}"] for split in splits])
+        best = costs[np.isfinite(costs)].min(initial=math.inf)
+        if best >= sign * perfect:
+            return perfect
+        return float(sign * (best - _BEYOND_BEST * (costs[:, 0].min() - best)))
 
     @cached_property
     def objective(self) -> Array:

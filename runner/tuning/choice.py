@@ -39,13 +39,13 @@ _ROUNDING = 8  # units in the last place, that a sum over rows may be off by
 _STALL_TIE = 1e-4  # of the loss, for runs that stall; a tenth of what counts as converged
 
 # Judging by the validation score.
-_OVERSHOOT = 2  # times its start, past which a training loss shows steps that are too large
-_FIRST_OVERSHOOT = 1.1  # the same for its first value after the start, against the lowest of all
+_OVERSHOOT = 1  # of its start: the rise in a training loss that shows steps that are too large
+_FIRST_OVERSHOOT = 0.1  # the same for its first value after the start, against the lowest of all
 _TIE = 0.01  # of the score, or of what training gained if that is less; far below its noise
 
 
 def choose_rate(problem: Problem, recipe: Recipe, run: State, bound: Bound) -> float:
-    """The best rate for `run`, a stack of one at its start."""
+    """The best rate for `run`, which is at its start."""
     validated = "val" in problem.sources and not bound.ends_at_optimum
     trial = Trial.affordable(problem, recipe, validated)
     shortened = trial.sampled or trial.recipe.steps < recipe.steps
@@ -90,10 +90,9 @@ def _must_stay_within_bound(trial: Trial) -> bool:
 def _lowest_rate(problem: Problem, recipe: Recipe) -> float:
     """Lower where large inputs or a summed loss steepen the gradient."""
     batch = next(problem.train.in_order(recipe.batching.size))
-    inputs = next(tensors_in(batch))
-    curvature = (
-        float(inputs.double().norm()) ** 2 / len(inputs) if inputs.is_floating_point() else 0
-    )
+    inputs, curvature = next(tensors_in(batch), None), 0.0
+    if inputs is not None and inputs.dim() and inputs.is_floating_point():
+        curvature = float(inputs.double().norm()) ** 2 / len(inputs)
     if problem.loss.reduction == "sum":
         curvature *= recipe.batching.size
     return _TOO_LOW / min(max(curvature, _TOO_LOW / _LOWEST), _MOST_CURVATURE)
@@ -124,8 +123,9 @@ def _first_steps_overshoot(trial: Trial, candidates: list[Candidate]) -> np.ndar
     """
     rates = np.array([each.rate for each in candidates])
     first = np.array([each.history["objective"][:2][-1] for each in candidates])
-    first = np.nan_to_num(abs(first - trial.problem.least_losses["train"]), nan=np.inf)
-    return np.asarray((rates > rates[first.argmin()]) & (first > _FIRST_OVERSHOOT * first.min()))
+    first = np.nan_to_num(first - trial.problem.least_losses["train"], nan=np.inf)
+    is_higher = first > first.min() + _FIRST_OVERSHOOT * abs(first.min())
+    return np.asarray((rates > rates[first.argmin()]) & is_higher)
 
 
 def _kept_cost_and_fit(trial: Trial, candidate: Candidate) -> tuple[float, float]:
@@ -133,8 +133,8 @@ def _kept_cost_and_fit(trial: Trial, candidate: Candidate) -> tuple[float, float
     costs, losses = ranking_cost(trial.problem, candidate.history), candidate.history["objective"]
     row = int(costs.argmin()) if trial.recipe.patience else -1
     # Weights that swing widely will score well now and then, on few rows.
-    sizes = abs(losses - trial.problem.least_losses["train"])
-    is_steady = sizes.max() <= _OVERSHOOT * sizes[0] and losses[row] <= losses[0]
+    most_rise = _OVERSHOOT * abs(losses[0] - trial.problem.least_losses["train"])
+    is_steady = losses.max() - losses[0] <= most_rise and losses[row] <= losses[0]
     if candidate.stop == Stop.DIVERGED or not is_steady:
         return math.inf, math.inf
     return costs[row], losses[row]

@@ -68,9 +68,8 @@ class Trial:
             inputs = next(tensors_in(next(problem.train.in_order(1)))).numel()
             batch = 0 if recipe.full_batch else recipe.batching.size
             rows = max(_SAMPLE_ROWS, _ROWS_PER_INPUT * inputs, 2 * batch)
-            if rows < (
-                problem.rows_per_step(recipe) if recipe.full_batch else problem.train.rows or 0
-            ):
+            in_use = problem.rows_per_step(recipe) if recipe.full_batch else problem.train.rows
+            if rows < (in_use or 0):
                 whole = whole._on_sample(rows)
                 trial = whole._lasting(whole.length)
 
@@ -160,6 +159,5 @@ class Trial:
 
     def _seconds(self, runs: int) -> float:
         together = min(runs, self._stack_size)
-        return (
-            self.problem.step_seconds(self.recipe, together) * runs / together * self.recipe.steps
-        )
+        step_seconds = self.problem.step_seconds(self.recipe, together) * runs / together
+        return step_seconds * self.recipe.steps

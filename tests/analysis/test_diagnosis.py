@@ -123,6 +123,38 @@ def test_the_verdict_on_a_curve_does_not_depend_on_where_its_zero_is(
     assert verdict(evidence(*curves, offset=offset, **more)) == (name, advice)
 
 
+@pytest.mark.parametrize("offset", [0, -0.9, -1, -50])
+@pytest.mark.parametrize(
+    ("curves", "name"),
+    [
+        ([LEVEL], "converged"),
+        ([FALLING], "still_improving"),
+        ([FALLING, FALLING], "still_improving"),
+        ([FALLING, LEVEL], "plateaued"),
+        ([FALLING, CLIMBING], "overfitting"),
+        ([BOUNCING, BOUNCING], "oscillating"),
+        ([1 + 0 * T], "untrained"),
+    ],
+)
+def test_without_a_constant_guess_a_loss_may_have_any_sign(curves, name, offset):
+    known = evidence(*curves, offset=offset)
+    unknown = replace(known, constant_scores={}, least_losses=dict.fromkeys(known.least_losses, 0))
+    assert verdict(unknown) == verdict(known) and verdict(unknown)[0] == name
+    assert diagnose(unknown).beats_constant is None
+
+
+@pytest.mark.parametrize(
+    ("train", "curves", "advice"),
+    [
+        ({"steps": 10_000, "eval_every": 100}, [FALLING, CLIMBING], "train.patience=500"),
+        ({"steps": 2000}, [FALLING, FALLING], "train.steps=8000 train.patience=2000"),
+    ],
+)
+def test_patience_in_steps_spans_several_evaluations(train, curves, advice):
+    e, steps = evidence(*curves, train=train), np.linspace(0, train["steps"], 101)
+    assert verdict(replace(e, times=steps, history=e.history | {"step": steps}))[1] == advice
+
+
 @pytest.mark.parametrize(
     ("curves", "opening"),
     [

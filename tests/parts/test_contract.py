@@ -95,7 +95,8 @@ def test_every_part_has_a_reference_that_sets_its_keys_and_a_yaml_file_that_list
     for name, kind in registry.items():
         listed = yaml.safe_load((ROOT / f"conf/{group}/{name}.yaml").read_text("utf-8"))
         assert listed.pop("name") == name
-        assert "defaults" in listed or listed.keys() - {"_target_"} == keys_of(kind)
+        fixed = {"reduction"} if name == "objective" else set()  # it has only one value
+        assert "defaults" in listed or listed.keys() - {"_target_"} == keys_of(kind) - fixed
         tried = {key for n in known if registry[n] is kind for c in known[n] for key in c.keys}
         assert issubclass(kind, Own) or keys_of(kind) <= tried | tested_for_all
 
@@ -124,8 +125,11 @@ def test_the_keys_of_other_parts_are_refused(group):
 
 def test_an_objective_trains_as_in_torch():
     (case,) = references.LOSSES["objective"]
-    objective = {"name": "objective", **case.keys}
-    compare(tree(model=OWN, loss=objective), partial(references.gated, 3), case)
+    config = tree(model=OWN, loss={"name": "objective", **case.keys})
+    data = train(tree(model=OWN))[0].data  # the same rows, as a table
+    module, optimizer = partial(references.gated, 3, 1), partial(optim.SGD, lr=0.02)
+    expected = plain_loop(config, data, module, criterion_of(case, data), optimizer)
+    assert_equal(*train(config), expected)
 
 
 @pytest.mark.parametrize(("group", "case"), OUTPUT_LOSSES)

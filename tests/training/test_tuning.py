@@ -123,6 +123,15 @@ def test_rates_that_throw_the_weights_about_do_not_count(outcomes):
     assert chosen(Run(VALIDATED_MOONS, **NETWORK)) == pytest.approx(0.01, rel=0.35)
 
 
+def test_a_loss_that_falls_far_below_zero_has_not_overshot(outcomes):
+    def history(rate):
+        losses = [0.3, min(0.3, distance(rate, 0.01) - 3)]
+        return {"objective": losses, "val_loss": losses}
+
+    outcomes(history)
+    assert chosen(Run(VALIDATED_MOONS, **NETWORK)) == pytest.approx(0.01, rel=0.35)
+
+
 def test_a_first_jump_that_happens_to_suit_the_validation_rows_does_not_count(outcomes):
     def history(rate):
         """As on separable classes: the larger the weights, the lower the validation loss."""
