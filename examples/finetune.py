@@ -1,4 +1,4 @@
-"""Fine-tunes a network that knows a wave's frequency, to tell three bands from a few noisy waves."""
+"""Fine-tunes a network that knows a wave's frequency, to sort a few noisy waves into bands."""
 
 from collections import OrderedDict
 from copy import deepcopy

@@ -30,7 +30,7 @@ class Pairing:
 
 
 def pair(target: Column, model: Model, choice: LossChoice, of_array: bool = False) -> Pairing:
-    """`target` has no missing values. `of_array`: its numbers are for the user's code as they are."""
+    """`target` has no missing values. `of_array`: the user's code gets its numbers as given."""
     distinct = np.unique(target.values)
     are_whole = not np.any(distinct % 1)
     if of_array and choice.wanted is Targets.CLASSES and are_whole and target.positive is None:

@@ -1,4 +1,4 @@
-"""A user's loss behind the interface of the built-in ones. Its facts are those that are declared."""
+"""A user's loss behind the interface of the built-in ones. Only declared facts count."""
 
 import copy
 import inspect
@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.func import vmap
-from torch.nn import functional
+from torch.nn import functional as F
 
 from runner import usercode
 from runner.errors import UserError
@@ -23,20 +23,20 @@ _RAREST = 1e-3  # a class's share in a constant guess
 
 # Torch's losses, each as a class and as a function, with its target and what its outputs are.
 _OF_TORCH: list[tuple[type[nn.Module], Callable[..., Tensor], Targets, str]] = [
-    (nn.CrossEntropyLoss, functional.cross_entropy, Targets.CLASSES, "logits"),
-    (nn.MultiMarginLoss, functional.multi_margin_loss, Targets.CLASSES, "logits"),
-    (nn.NLLLoss, functional.nll_loss, Targets.CLASSES, "log_probabilities"),
-    (nn.KLDivLoss, functional.kl_div, Targets.CLASSES, "log_probabilities"),
-    (nn.BCELoss, functional.binary_cross_entropy, Targets.TWO_CLASSES, "probabilities"),
-    (nn.BCEWithLogitsLoss, functional.binary_cross_entropy_with_logits, Targets.TWO_CLASSES, "logits"),
-    (nn.MultiLabelSoftMarginLoss, functional.multilabel_soft_margin_loss, Targets.TWO_CLASSES, "logits"),
-    (nn.SoftMarginLoss, functional.soft_margin_loss, Targets.SIGNS, "logits"),
-    (nn.PoissonNLLLoss, functional.poisson_nll_loss, Targets.COUNTS, "log_amounts"),
-    (nn.MSELoss, functional.mse_loss, Targets.NUMBERS, "amounts"),
-    (nn.L1Loss, functional.l1_loss, Targets.NUMBERS, "amounts"),
-    (nn.HuberLoss, functional.huber_loss, Targets.NUMBERS, "amounts"),
-    (nn.SmoothL1Loss, functional.smooth_l1_loss, Targets.NUMBERS, "amounts"),
-]  # fmt: skip
+    (nn.CrossEntropyLoss, F.cross_entropy, Targets.CLASSES, "logits"),
+    (nn.MultiMarginLoss, F.multi_margin_loss, Targets.CLASSES, "logits"),
+    (nn.NLLLoss, F.nll_loss, Targets.CLASSES, "log_probabilities"),
+    (nn.KLDivLoss, F.kl_div, Targets.CLASSES, "log_probabilities"),
+    (nn.BCELoss, F.binary_cross_entropy, Targets.TWO_CLASSES, "probabilities"),
+    (nn.BCEWithLogitsLoss, F.binary_cross_entropy_with_logits, Targets.TWO_CLASSES, "logits"),
+    (nn.MultiLabelSoftMarginLoss, F.multilabel_soft_margin_loss, Targets.TWO_CLASSES, "logits"),
+    (nn.SoftMarginLoss, F.soft_margin_loss, Targets.SIGNS, "logits"),
+    (nn.PoissonNLLLoss, F.poisson_nll_loss, Targets.COUNTS, "log_amounts"),
+    (nn.MSELoss, F.mse_loss, Targets.NUMBERS, "amounts"),
+    (nn.L1Loss, F.l1_loss, Targets.NUMBERS, "amounts"),
+    (nn.HuberLoss, F.huber_loss, Targets.NUMBERS, "amounts"),
+    (nn.SmoothL1Loss, F.smooth_l1_loss, Targets.NUMBERS, "amounts"),
+]
 _LINKS: dict[str | None, Link] = {"probabilities": "logit", "log_amounts": "exp"}
 
 

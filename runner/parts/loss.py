@@ -80,7 +80,7 @@ class Loss(LossChoice):
         return {"loss": self(self.outputs_of(module, x, target), target)}
 
     def outputs_of(self, module: nn.Module, x: Any, target: Any) -> Any:
-        """Outputs (N, 1) for a target (N,) would broadcast, so axes of length 1 follow the target."""
+        """Outputs (N, 1) for a target (N,) would broadcast, so such axes follow the target."""
         output = module(x)
         if not (hasattr(output, "squeeze") and hasattr(target, "squeeze")):
             return output

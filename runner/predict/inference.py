@@ -165,9 +165,9 @@ def _load(model: SharedModel, module: nn.Module) -> None:
     own = module.state_dict()
     for name, value in stored.items():
         is_lazy = name in own and nn.parameter.is_lazy(own[name])
-        if name not in parameters and isinstance(value, Tensor) and not is_lazy:
-            if name not in own or own[name].shape != value.shape:
-                assign(module, name, value)
+        is_buffer = name not in parameters and isinstance(value, Tensor) and not is_lazy
+        if is_buffer and (name not in own or own[name].shape != value.shape):
+            assign(module, name, value)
     module.load_state_dict(stored, strict=not model.model.code)
     for name, value in model.extras.items():
         assign(module, name, value)

@@ -234,7 +234,7 @@ def _scene_outputs(
 
 
 def _needed(extras: Weights, setup: Setup, ending: Ending, models: Models, place: int) -> Weights:
-    """A tensor that a module keeps may be a cache of the rows it last saw. No model should hold that."""
+    """A tensor that a module keeps may cache the rows it last saw, which must not be shared."""
     tensors = {name for name, value in extras.items() if isinstance(value, Tensor)}
     if not tensors or setup.first_batch is None:
         return extras

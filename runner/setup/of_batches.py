@@ -196,7 +196,7 @@ def _cast(source: Source, dtype: torch.dtype) -> Source:
 
 
 def _divided(sources: dict[str, Source], config: Config) -> tuple[dict[str, Source], Any]:
-    """The splits that are asked for and not given come out of the training rows. With their roles."""
+    """Splits that are asked for and not given come out of the training rows. With the roles."""
     dataset, train = config.dataset, sources["train"]
     asked = replace(dataset, test=None if "test" in sources else dataset.test)
     if "val" in sources:

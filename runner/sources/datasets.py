@@ -223,7 +223,7 @@ class Batches(Iterator[Batch]):
     def __init__(
         self, source: Source, seed: int, batching: Batching, start: int, last: list[float] | None
     ) -> None:
-        """`last` is the digest that the batch before had. It shows that the data is where it was."""
+        """`last` is the digest of the batch before. It shows that the data is where it was."""
         self.last: Batch = None
         self.checked = isinstance(source, _Read)
         if not (start and last and isinstance(source, _Read)):

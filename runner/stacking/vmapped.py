@@ -36,7 +36,7 @@ class _BySeed:
 
 @dataclass(frozen=True, kw_only=True)
 class VmappedProblem(StackedProblem):
-    """`model` lends its code and its frozen tensors. A run's own tensors take their places in it."""
+    """`model` lends its code and its frozen tensors. A run's own take their places in it."""
 
     learned: dict[str, torch.Size]
     buffers: dict[str, tuple[torch.Size, torch.dtype]]  # those that training changes
@@ -169,7 +169,7 @@ class VmappedProblem(StackedProblem):
 
     @contextmanager
     def _holding(self, tensors: dict[str, Tensor]) -> Iterator[None]:
-        """As `functional_call`, at far less cost. `tensors` gets any buffer that is assigned anew."""
+        """As `functional_call`, at far less cost. `tensors` gets any reassigned buffer."""
         before = [holder[key] for holder, key, _ in self._places]
         for holder, key, name in self._places:
             holder[key] = tensors[name]

@@ -1,4 +1,4 @@
-"""`callbacks`: the user's own logging. What they write is kept in memory, as a worker has no disk."""
+"""`callbacks`: the user's own logging. It is kept in memory, as workers share no disk."""
 
 import tempfile
 from collections.abc import Callable, Sequence

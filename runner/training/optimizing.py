@@ -116,7 +116,7 @@ class Optimizers:
         return dict(slots), copy.deepcopy(rest) if hidden_state.is_storable(rest) else None
 
     def load(self, slots: dict[str, Weights], rest: dict[str, Any] | None, step: int) -> None:
-        """The inverse of `saved`. A stack saves only slots, and updates every parameter each step."""
+        """The inverse of `saved`. A stack saves only slots, as it never skips a parameter."""
         rest = copy.deepcopy(rest) or {}
         objects = [*self.schedulers] if self.built_in else [*self.all, *self.schedulers]
         for each, stored in zip(objects, rest.get("state_dicts", ()), strict=False):
