@@ -34,17 +34,14 @@ def score_rows(result: Result) -> Rows:
     """Each metric on each split, beside a constant guess's on the rows furthest from training."""
     if result.status not in ("finished", "pruned"):
         return []
-    splits = [split for split in ("train", "val", "test") if result.rows.get(split)]
+    splits = [split for split in ("train", "val", "test") if f"{split}_loss" in result.metrics]
     corner = "final" if result.best_time is None else f"{result.axis} {result.best_time}"
-    body = [
-        [
-            result.scale(metric).title,
-            *(result.metrics.get(f"{split}_{metric}") for split in splits),
-            result.baseline.get(f"{result.last_split}_{metric}"),
-        ]
-        for metric in result.metric_names
-    ]
-    return [[corner, *splits, f"constant guess on {result.last_split}"], *body]
+    rows: Rows = [[corner, *splits, f"constant guess on {result.last_split}"]]
+    for metric in result.metric_names:
+        scores = [result.metrics.get(f"{split}_{metric}") for split in splits]
+        guess = result.baseline.get(f"{result.last_split}_{metric}")
+        rows.append([result.scale(metric).title, *scores, guess])
+    return rows if result.baseline else [row[:-1] for row in rows]
 
 
 def confusion_rows(result: Result) -> Rows:

@@ -202,7 +202,7 @@ def _ticks(axis: Axis) -> dict[float, str]:
     if axis.log:
         low, high = math.floor(math.log10(axis.low)), math.ceil(math.log10(axis.high))
         places = 10.0 ** np.arange(low, high + 1, math.ceil((high - low) / 8))
-        if axis.high < 300 * axis.low:  # too few powers of 10
+        if axis.high < 1000 * axis.low:  # too few powers of 10
             places = np.outer(places, [1, 2, 5]).ravel()
     else:
         locator = MaxNLocator(7, steps=[1, 2, 5, 10], integer=axis.whole)

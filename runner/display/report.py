@@ -9,7 +9,7 @@ from runner.display.stored import Detail, Stored
 from runner.display.sweep_charts import SweepCharts
 from runner.display.terminal import LESSON_PICTURE
 from runner.errors import UserError
-from runner.store import events, files, sweeps
+from runner.store import events, files, sweeps, tensorboard
 from runner.store.model import read_scene
 from runner.store.plan import ITSELF, Plan, PlannedRun
 
@@ -29,6 +29,7 @@ def draw(folder: Path, plan: Plan, page: bool = False) -> Stored:
 
     if plan.sweep:
         sweeps.write(folder, verdict)
+    tensorboard.agree_with(folder, plan, verdict)
     html = None
     if plan.sweep or page:
         from runner.display.web.page import render  # Jinja takes a moment to import
@@ -60,7 +61,7 @@ def _pictures(sweep: SweepCharts) -> dict[Path, list[Chart]]:
         pictures[folder / "path.png"] = charts.path
         pictures[folder / "fit.gif"] = list(charts.frames.values())
         pictures[folder / "fit.png"] = charts.fit
-        pictures[folder / "loss.png"] = charts.loss
+        pictures[folder / "loss.png"] = charts.curves(result)
     return {path: charts for path, charts in pictures.items() if charts}
 
 

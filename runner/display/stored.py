@@ -47,8 +47,12 @@ class RunCharts:
     fit: list[Chart] = field(default_factory=list)
     path: list[Chart] = field(default_factory=list)
     metrics: list[Chart] = field(default_factory=list)
-    frames: dict[int, Chart] = field(default_factory=dict)  # the fit by epoch, if it was stored
+    frames: dict[int, Chart] = field(default_factory=dict)  # the fit by time, if it was stored
     link: str | None = None  # how the page gets the model's line from a point of the path
+
+    def curves(self, result: Result) -> list[Chart]:
+        """For a picture: the loss, and any scores that the user's objective gives."""
+        return self.loss + self.metrics if result.loss == "objective" else self.loss
 
 
 class Stored:
@@ -103,7 +107,13 @@ class Stored:
         outputs, other runs with that data and loss have theirs worked out.
         """
         run, numbers = self.planned[name], self._detail(name).fit_numbers
-        data = repr(run.tree["dataset"]), run.fingerprint, repr(result.classes), numbers
+        data = (
+            repr(run.tree["dataset"]),
+            run.fingerprint,
+            repr(result.classes),
+            numbers,
+            result.axis,
+        )
         recipe = data, repr(run.tree["model"]), result.loss
         if recipe in self._linear and name not in self.in_full and result.status == "finished":
             stage = self._linear[recipe]
@@ -116,7 +126,8 @@ class Stored:
         if key not in self._stages:
             schema = SharedModel.read(self.folder / name).schema
             inputs = schema.inputs if scene.spans else []
-            self._stages[key] = Stage(scene, inputs, schema.target, schema.classes, numbers)
+            names = inputs, schema.target, schema.classes
+            self._stages[key] = Stage(scene, *names, numbers, result.axis)
         stage = self._stages[key]
         if (
             outputs
@@ -173,7 +184,7 @@ class Stored:
                 return []
             ground, path = found
             made.link = "sigmoid" if stage.classes else ground.loss.link
-            return [ground.of_run(path, diverged)]
+            return [ground.of_run(path, history.times(self.history(name)), diverged)]
 
         made.path = self.attempt("The path", path_chart)
-        return [fit.at_epoch(stage, last, outputs[last], diverged)]
+        return [fit.at_time(stage, last, outputs[last], diverged)]

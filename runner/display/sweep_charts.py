@@ -115,7 +115,7 @@ class SweepCharts:
                 return []
             stage, outputs = staged
             last, diverged = max(outputs), run.result.status == "diverged"
-            charts[label] = colour, fit.at_epoch(stage, last, outputs[last], diverged)
+            charts[label] = colour, fit.at_time(stage, last, outputs[last], diverged)
         return comparison.fits(charts)
 
     def _losses(self) -> list[Chart]:

@@ -63,7 +63,7 @@ def introduction(result: Result, run: PlannedRun) -> list[str]:
     """What a run trained, and on which rows."""
     config = run.config
     rows = ", ".join(f"{count:,} {name}" for name, count in result.rows.items() if count)
-    lines = [recipe(config, result), f"Rows: {rows}", *result.notes]
+    lines = [recipe(config, result), *([f"Rows: {rows}"] if rows else []), *result.notes]
     if config.dataset.folds:
         sweep = shell_word(f"dataset.fold=range({config.dataset.folds})")
         lines.append(
@@ -74,7 +74,9 @@ def introduction(result: Result, run: PlannedRun) -> list[str]:
 
 def diagnosis(result: Result, run: PlannedRun, plan: Plan) -> list[str]:
     title = (result.diagnosis or result.status).replace("_", " ").capitalize()
-    cut = "Other settings were ahead." if result.status == "pruned" else "It has not finished."
+    cut = "It has not finished."
+    if result.status == "pruned":
+        cut = f"Other settings were ahead at {result.unit} {result.length:,}."
     first, *rest = result.explanation or [cut]
     lines = [first if result.beats_constant is False else f"{title}. {first}", *rest]
     if result.advice:

@@ -27,7 +27,7 @@ def plain(text: str) -> str:
 
 def number(value: object) -> str:
     if isinstance(value, float):
-        return f"{value:.6g}"
+        return f"{value + 0:.6g}"  # adding 0 turns -0 into 0
     return "" if value is None else str(value)
 
 

@@ -16,6 +16,7 @@ import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.compat.proto.types_pb2 import DT_STRING
+from tensorboard.plugins.custom_scalar.layout_pb2 import Layout
 from tensorboard.plugins.hparams import api_pb2
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
@@ -57,6 +58,10 @@ def append(folder: Path, records: bytes) -> None:
     paths = _own_files(folder)
     if paths:  # the user may have deleted them all
         files.append(paths[-1], records)
+
+
+def has_any(folder: Path) -> bool:
+    return bool(_own_files(folder))
 
 
 def append_image(folder: Path, tag: str, png: bytes, step: int) -> None:
@@ -118,12 +123,17 @@ def point(values: Mapping[str, float], step: int) -> bytes:
 
 
 def text(name: str, markdown: str) -> bytes:
-    summary = Summary()
-    value = summary.value.add(tag=name)
-    value.metadata.plugin_data.plugin_name = "text"
-    value.tensor.dtype = DT_STRING
-    value.tensor.string_val.append(markdown.encode(errors="replace"))
-    return _summary_record(summary, step=0)
+    return _string_record("text", name, markdown.encode(errors="replace"))
+
+
+@lru_cache(maxsize=16)
+def layout(metrics: tuple[str, ...]) -> bytes:
+    """For the Custom Scalars tab: a chart for each metric, with all of its splits."""
+    charts = Layout()
+    category = charts.category.add(title="All splits")
+    for metric in metrics:
+        category.chart.add(title=metric).multiline.tag.append(f"^{re.escape(metric)}/")
+    return _string_record("custom_scalars", "custom_scalars__config__", charts.SerializeToString())
 
 
 def curves(history: History) -> bytes:
@@ -165,6 +175,15 @@ def _template(columns: tuple[str, ...], step_bytes: int) -> tuple[bytes, np.ndar
     sizes = [Summary(value=[value]).ByteSize() for value in values]
     ends = len(template) - sum(sizes) + np.cumsum(sizes)  # each value ends with its float
     return template, (ends[:, None] + np.arange(-4, 0)).ravel()
+
+
+def _string_record(plugin: str, name: str, content: bytes) -> bytes:
+    summary = Summary()
+    value = summary.value.add(tag=name)
+    value.metadata.plugin_data.plugin_name = plugin
+    value.tensor.dtype = DT_STRING
+    value.tensor.string_val.append(content)
+    return _summary_record(summary, step=0)
 
 
 def _summary_record(summary: Summary, step: int) -> bytes:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
+from own_experiment import EXPERIMENT, OBJECTIVE
+from playwright.sync_api import expect, sync_playwright
 from support import train_all, weights, write_table
 
 import runner
@@ -21,6 +22,13 @@ CHROMIUM = next(
     filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
 )
 NASTY = "<b>x</b><img src=x onerror=alert(1)></script>$a_{1$"
+
+# Each drawn line's colour, and places on the screen that lie between its points.
+ALONG_LINES = """lines => lines.map(line => [line.style.stroke, [0.25, 0.5, 0.85].map(share => {
+    const point = line.getPointAtLength(share * line.getTotalLength());
+    const {x, y} = point.matrixTransform(line.getScreenCTM());
+    return [x, y];
+})])"""
 
 
 @pytest.fixture(scope="module")
@@ -97,6 +105,90 @@ def test_a_run_is_chosen_by_table_slider_or_chart_and_scrubbed(visit, cli):
     assert "shows rows of your data" not in page.inner_text("body")
     page.set_viewport_size({"width": 360, "height": 700})
     page.wait_for_function("() => document.documentElement.scrollWidth <= 360")
+
+
+def test_a_click_anywhere_on_a_line_chooses_its_run_and_keeps_the_zoom(visit, cli):
+    runs = train_all("task=multivariate", "train.epochs=3", "optimizer.lr=0.003,0.01,0.03")
+    page = visit(page_of(cli, runs[0].folder.parent))
+    plot = page.locator(".overview figure", has_text="The loss of every run")
+    plot.locator(".js-line").first.wait_for(state="attached")
+    points = plot.locator(".js-line").evaluate_all(ALONG_LINES)[:3]
+    colours = plot.locator(".legend i").evaluate_all("all => all.map(each => each.style.color)")
+    for share in range(3):
+        for colour, along in points:
+            rate = runs[colours.index(colour)].lr
+            page.mouse.move(*along[share])
+            expect(plot.locator(".tip")).to_contain_text(f"optimizer.lr: {rate}\n")
+            page.mouse.click(*along[share])
+            expect(page.locator(".about h2")).to_have_text(f"optimizer.lr={rate}")
+            page.wait_for_timeout(350)  # or two clicks would be a double click
+
+    box = plot.locator(".nsewdrag").bounding_box()
+    page.mouse.move(box["x"] + 50, box["y"] + 50)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 200, box["y"] + 200, steps=3)
+    page.mouse.up()
+    page.locator(".ranking tbody tr").nth(1).click()
+    page.wait_for_timeout(500)
+    low, high = plot.locator(".plot").evaluate("plot => plot._fullLayout.xaxis.range")
+    assert 0 < low < high < 2
+    chosen = page.locator(".about h2").inner_text()
+    page.reload()
+    expect(page.locator(".about h2")).to_have_text(chosen)
+
+
+def test_a_fold_has_its_own_score_and_a_phone_shows_the_choice(visit, cli):
+    runs = train_all("task=multivariate", "train.epochs=2", "dataset.folds=3", "dataset.fold=0,1,2")
+    page = visit(page_of(cli, runs[0].folder.parent))
+    page.set_viewport_size({"width": 360, "height": 640})
+    page.wait_for_function("() => document.documentElement.scrollWidth <= 360")
+    worst = max(runs, key=lambda run: run.score())
+    page.locator(".overview .point").nth(2).hover(force=True)
+    fold = worst.values["dataset.fold"]
+    said = f"dataset.fold: {fold}val_loss: {worst.score():.6g}"
+    expect(page.locator(".hovertext")).to_have_text(said)
+    page.mouse.down()
+    page.mouse.up()
+    link = page.get_by_role("button", name=f"dataset.fold={fold}")
+    expect(link).to_be_in_viewport()
+    link.click()
+    expect(page.locator(".about h2")).to_be_in_viewport()
+
+
+def test_an_overshoot_replays_and_a_replay_goes_on_from_a_pause(visit, cli):
+    (run,) = train_all("task=linear", "loss=mse", "optimizer.lr=5")
+    page = visit(page_of(cli, run.folder))
+    page.get_by_label("epoch", exact=True).fill("2")
+    assert traces(page, "Diverging")[2][0] == pytest.approx(run.history["weight/x"][:3])
+    x, y = traces(page, "The fit after 2 epochs")[-1]
+    assert y == pytest.approx(np.polyval([run.history[n][2] for n in ("weight/x", "bias")], x))
+    page.get_by_label("Replay").click()
+    assert int(page.get_by_label("epoch", exact=True).input_value()) >= 2
+    expect(page.get_by_label("epoch", exact=True)).to_have_value("3")
+
+
+def test_a_users_experiment_opens_on_its_score_and_shows_its_own_curves(visit):
+    Path("mine.py").write_text(EXPERIMENT)
+    run = runner.run(*OBJECTIVE)
+    report.draw(run.folder, Plan.read(run.folder), page=True)
+    page = visit(run.folder / "report.html")
+    size, loss = run.metrics["val_size"], run.metrics["val_loss"]
+    headline = f"On the validation rows: size {size:.4g}, loss {loss:.4g}."
+    assert page.locator(".verdict p").first.inner_text() == headline
+    x, y = traces(page, "size by step")[1]
+    assert x == [0, 5, 10] and y == pytest.approx(run.history["val_size"])
+    assert not any(word in page.inner_text("body") for word in ("guess", "epoch", "fit"))
+
+
+def test_side_by_side_shows_that_the_data_changed_and_what_auto_chose(cli):
+    x, runs = np.linspace(0, 1, 30), []
+    adam = "model=mlp", "optimizer=adam", "optimizer.lr=auto", "train.epochs=20"
+    for name, y in {"a": x, "b": np.sin(9 * x)}.items():
+        table = write_table("t.csv", x=x, z=np.cos(3 * y), y=y)
+        runs.append(runner.run(*table, *adam, f"hydra.run.dir={name}"))
+    html = Path(page_of(cli, "a", "b")).read_text("utf-8")
+    assert "<td>the data (checksum)" in html
+    assert "<td>optimizer.lr" + "".join(f"<td>{run.lr:.10g} (auto)" for run in runs) in html
 
 
 def test_users_text_stays_text_and_the_page_says_that_it_has_their_rows(visit, real_pictures):

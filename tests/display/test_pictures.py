@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from own_experiment import EXPERIMENT, OBJECTIVE
 from PIL import Image, ImageColor
 from support import train, train_all, weights
 
@@ -149,7 +150,7 @@ def test_every_prediction_is_shown_or_marked(seed):
 @pytest.mark.parametrize("inputs", [0, 1, 2])
 def test_outputs_that_are_not_finite_give_no_fit(inputs, classes):
     stage = stage_of([[0, 1]] * (inputs + 1), [[0, 1]] * inputs, classes)
-    chart = fit.at_epoch(stage, 3, np.full(stage.grid[0].size if inputs else 2, np.nan))
+    chart = fit.at_time(stage, 3, np.full(stage.grid[0].size if inputs else 2, np.nan))
     assert chart.title.startswith("No fit") and chart.note
     assert chart.marks == marks(chart, Dots) and bool(chart.marks) == bool(inputs)
 
@@ -204,7 +205,7 @@ def test_a_legend_lies_under_the_plot_and_names_are_not_typeset():
 @pytest.mark.parametrize("logits", [np.log([1 / 3, 9]), np.log([[1, 1], [1, 18], [2, 1]])])
 def test_a_row_lies_at_its_predicted_probability(logits):
     stage = stage_of([[0, 1]], classes=["a", "b", "c"][: len(logits)])
-    (dots,) = marks(fit.at_epoch(stage, 1, logits), Dots)
+    (dots,) = marks(fit.at_time(stage, 1, logits), Dots)
     assert dots.x == pytest.approx([0.25, 0.9]) and dots.y.round().tolist() == [0, 1]
 
 
@@ -254,6 +255,26 @@ def test_close_rivals_fill_the_plot_and_keep_their_colours():
     assert {"above the axis", "diverged"} < {mark.label for mark in scores.marks}
 
 
+def test_series_of_sizes_show_their_whole_valleys():
+    swept = "train.batch_size=10,20", "optimizer.lr=logspace(1e-3,0.3,6)"
+    scores, _, _ = overview("task=multivariate", "dataset.rows=100", "train.epochs=5", *swept)
+    assert [len(labelled(scores, f"batch_size={size}").y) for size in (10, 20)] == [6, 6]
+
+
+def test_a_path_that_skips_steps_says_so_and_the_fit_counts_steps():
+    charts = charts_of(train("task=linear", "train.steps=50", "train.eval_every=5"))
+    assert len(labelled(charts.path[0], "path, thinned").x) == 11
+    assert charts.fit[0].title == "The fit after 50 steps"
+
+
+def test_an_objectives_own_scores_are_drawn_beside_its_loss():
+    Path("mine.py").write_text(EXPERIMENT)
+    run = train(*OBJECTIVE)
+    size = charts_of(run).curves(run)[-1]
+    assert size.title == "size by step" and labelled(size, "validation").x.tolist() == [0, 5, 10]
+    assert labelled(size, "validation").y == pytest.approx(run.history["val_size"])
+
+
 def test_a_random_search_gives_a_panel_for_each_key():
     swept = "optimizer.lr=0.01,0.02,0.03,0.04", "optimizer.weight_decay=0.1,0.2,0.3,0.4"
     runs = train_all("task=linear", "train.epochs=2", *swept)
@@ -264,7 +285,7 @@ def test_a_random_search_gives_a_panel_for_each_key():
     assert not any(marks(panel, Line) for panel in panels)
 
 
-@pytest.mark.parametrize("broken", [(fit, "at_epoch"), (png.png_marks, "draw")])
+@pytest.mark.parametrize("broken", [(fit, "at_time"), (png.png_marks, "draw")])
 def test_a_picture_that_fails_spoils_nothing_else(cli, monkeypatch, broken):
     def fail(*arguments):
         raise IndexError("out of range")

@@ -1,16 +1,22 @@
 import io
 import random
+import re
 import shlex
 import sys
 from pathlib import Path
 
 import pytest
+from own_experiment import EXPERIMENT, OBJECTIVE
+from support import write_table
 
+import runner
 from runner.analysis.result import Result
 from runner.display import grids, terminal
 from runner.display.text import amended, plain, table
 from runner.errors import shell_word
 from runner.parts.metrics import Scale
+
+pytestmark = pytest.mark.usefixtures("blank_pictures")
 
 
 def test_any_metric_is_shown_with_its_guess():
@@ -24,11 +30,43 @@ def test_any_metric_is_shown_with_its_guess():
     assert grids.score_rows(result)[1:] == [["loss", 1, 2, None], ["My cost", 3, 4, 5]]
 
 
+@pytest.mark.parametrize("dataset", ["splits", "Endless"])
+def test_a_users_experiment_is_summed_up_by_step_with_only_what_is_known(cli, dataset):
+    Path("mine.py").write_text(EXPERIMENT)
+    status, out, _ = cli(*OBJECTIVE, f"dataset._target_=mine.{dataset}", "hydra.run.dir=run")
+    scores = runner.load("run").metrics
+    assert status == 0 and re.search(r"step +train_loss .*train_size", out)
+    assert re.search(rf"\n  size +{scores['train_size']:.6g}", out)
+    assert "guess" not in out and "epoch" not in out and ("Rows:" in out) == (dataset == "splits")
+    assert [path.name for path in Path("run").glob("*.png")] == ["loss.png"]
+    assert "guess" not in runner.load("run")._repr_html_()
+
+
+def test_a_sweep_says_why_it_did_not_stack_and_what_a_users_module_got(cli):
+    Path("mine.py").write_text(EXPERIMENT)
+    table = write_table("t.csv", a=range(40), b=[3, 1, 4, 1] * 10, y=["yes", "no"] * 20)
+    own = "model=custom", "model._target_=mine.model", "callbacks=[mine.log]", "loss=cross_entropy"
+    _, out, err = cli("-m", *table, *own, "train.epochs=1", "optimizer.lr=0.1,0.01")
+    assert "2 runs trained one by one, because callbacks" in out, err
+    assert "mine.model gets the inputs encoded and standardized" in out
+
+
+def test_a_pruned_run_says_when():
+    result = Result("pruned", steps=30, unit="step")
+    assert terminal.diagnosis(result, None, None) == [
+        "Pruned. Other settings were ahead at step 30."
+    ]
+
+
 def test_a_large_table_fits_the_terminal_and_says_where_the_rest_is():
     rows = [["n" * 60, *(f"class {i}" for i in range(40))]] + [["a", *[1 / 3] * 40]] * 90
     lines = grids.fitted(rows, "result.json")
     assert max(map(len, lines)) <= 100 and len(lines) < 25
     assert "70 more in result.json" in lines[-3] and "more columns" in lines[-1]
+
+
+def test_zero_has_no_sign():
+    assert table([[-0.0]]) == ["  0"]
 
 
 def test_wide_characters_line_up():

@@ -25,7 +25,7 @@ def curves(title: str, unit: str, score: str, runs: Curves) -> Chart:
             height = np.array([axes.top(y)])
             marks.append(Dots(times[-1:], height, colour, "diverged", "triangle-up", 11))
     last = max(times[-1] for _, times, _ in runs.values())
-    return Chart(title, axes.time(unit, last), y, marks)
+    return Chart(title, axes.time(unit, last), y, marks, caption="Lower is better.")
 
 
 def fits(charts: dict[str, tuple[str, Chart]]) -> list[Chart]:
@@ -48,8 +48,9 @@ def fits(charts: dict[str, tuple[str, Chart]]) -> list[Chart]:
         replace(dots, colour=colours.GREY, shape=shape)
         for dots, shape in zip(rows[0], _SPLIT_SHAPES, strict=False)
     ]
-    return [replace(first, title="The fits", marks=[*plain, *lines], caption="")]
+    caption = "Each mark is a row, and each line is what one model predicts."
+    return [replace(first, title="The fits", marks=[*plain, *lines], caption=caption)]
 
 
 def titled(chart: Chart, label: str) -> Chart:
-    return replace(chart, title=f"{label[:1].upper()}{label[1:]}", caption="")
+    return replace(chart, title=f"{label[:1].upper()}{label[1:]}")

@@ -28,11 +28,13 @@ def loss(rows: History, result: Result) -> Chart:
     optimum = result.optimum and result.optimum["train_loss"]
     if optimum and abs(optimum) > lowest / _OPTIMUM_IN_REACH:
         level = np.full(2, optimum)
-        label = f"optimum, {optimum:.4g}"
+        # The diagnosis quotes the optimum with its penalty, which these curves leave out.
+        label = "the optimum's weights" if result.weight_decay else f"optimum, {optimum:.4g}"
         marks.append(Line(np.array([x.low, x.high]), level, colours.INK, label, 1, dashed=True))
         shown.append(level)
 
-    y = axes.fitted(f"loss ({result.loss})", np.concatenate(shown))
+    kind = "" if result.loss in ("custom", "objective") else f" ({result.loss})"
+    y = axes.fitted(f"loss{kind}", np.concatenate(shown))
     marks += _saved_weights(result, y)
     if not training[-1] <= y.high:
         height = np.array([axes.top(y)])
@@ -40,6 +42,8 @@ def loss(rows: History, result: Result) -> Chart:
         marks.append(Dots(times[-1:], height, colours.MODEL, label, "triangle-up", 11))
     outcome = (result.diagnosis or result.status).replace("_", " ")
     caption = "How wrong the model is as training goes on."
+    if "val_loss" in rows:
+        caption += " It never learns from the validation rows, whose loss is val_loss."
     return Chart(f"Loss at rate {result.lr:.3g}: {outcome}", x, y, marks, caption=caption)
 
 
@@ -71,15 +75,15 @@ def other_metrics(rows: History, result: Result) -> list[Chart]:
         if split == "train" and metric != "loss":
             lines = _by_split(rows, metric)
             title = result.scale(metric).title
-            y = axes.linear(title, np.concatenate([line.y for line in lines]))
+            fit = axes.linear if result.scale(metric).higher_is_better else axes.fitted
+            y = fit(title, np.concatenate([line.y for line in lines]))
             marks = [*lines, *_saved_weights(result, y)]
-            heading = f"{title[0].upper()}{title[1:]} by {result.axis}"
-            charts.append(Chart(heading, _x(rows), y, marks))
+            charts.append(Chart(f"{title} by {result.axis}", _x(rows), y, marks))
     return charts
 
 
 def gradient_norm(rows: History) -> Chart | None:
-    """None unless it was logged, as it is for networks. Epoch 0 has had no step yet."""
+    """None unless it was logged, as it is for networks. The first row has had no step yet."""
     if "gradient_norm" not in rows or len(history.times(rows)) < 2:
         return None
     times, norms = history.times(rows)[1:], rows["gradient_norm"][1:]

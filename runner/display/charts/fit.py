@@ -15,9 +15,9 @@ _FOR_NUMBERS = (fit_numbers.parity, fit_numbers.line, fit_numbers.sheet)
 _FOR_CLASSES = (fit_classes.strip, fit_classes.probability, fit_classes.boundary)
 
 
-def at_epoch(stage: Stage, epoch: int, outputs: Array, diverged: bool = False) -> Chart:
+def at_time(stage: Stage, time: int, outputs: Array, diverged: bool = False) -> Chart:
     picture = (_FOR_CLASSES if stage.classes else _FOR_NUMBERS)[len(stage.inputs)]
-    after = f"after {counted(epoch, 'epoch')}"
+    after = f"after {counted(time, stage.unit)}"
     if np.isfinite(outputs).all() and not diverged:
         return replace(picture(stage, outputs), title=f"The fit {after}")
 
@@ -32,8 +32,8 @@ def at_epoch(stage: Stage, epoch: int, outputs: Array, diverged: bool = False) -
 
 
 def animation(stage: Stage, outputs: dict[int, Array]) -> list[Chart]:
-    """The fit at each epoch, on the last one's axes, so that only the model moves."""
-    charts = [at_epoch(stage, epoch, values) for epoch, values in outputs.items()]
+    """The fit at each time, on the last one's axes, so that only the model moves."""
+    charts = [at_time(stage, time, values) for time, values in outputs.items()]
     drawn = [chart for chart in charts if chart.x]
     last = (drawn or charts)[-1]
     return [replace(chart, x=last.x, y=last.y, z=last.z) for chart in charts]

@@ -5,6 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from runner.display.charts import axes, colours
+from runner.display.charts.curves import SPLIT_NAMES
 from runner.display.charts.marks import Axis, Chart, Dots, Line, Mark, Region
 from runner.display.charts.stage import Stage
 from runner.parts.metrics import probabilities
@@ -64,7 +65,7 @@ def boundary(stage: Stage, logits: Array) -> Chart:
         if lead.max() > 0:
             outlined = not (binary and number == 0)  # two classes share their one border
             regions.append(Region(x, y, lead, colours.of_class(number), outlined))
-    caption = "Each dot is a row, coloured by its class. The tint is the class that is predicted."
+    caption = "Each dot is a training row, coloured by its class. The tint is the prediction."
     marks = [*regions, *_rows_by_class(stage)]
     return Chart("", stage.input_axis(0), stage.input_axis(1), marks, caption=caption)
 
@@ -81,7 +82,9 @@ def _rows_by_class(stage: Stage) -> list[Mark]:
         x, y = inputs[:, (actual == number) & held_out]
         marks.append(Dots(x, y, colour, shape="x", size=stage.dot_size - 1, opacity=0.45))
     if held_out.any():
-        marks.append(Dots(np.empty(0), np.empty(0), colours.GREY, "held-out rows", "x"))
+        names = (SPLIT_NAMES[split] for split in stage.scene.counts if split != "train")
+        label = f"{' and '.join(names)} rows"
+        marks.append(Dots(np.empty(0), np.empty(0), colours.GREY, label, "x"))
     return marks
 
 

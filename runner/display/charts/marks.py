@@ -32,7 +32,7 @@ class Line:
     opacity: float = 1
     dotted: bool = False  # with a dot at each point
     runs: Array | None = None  # for each point, the number of the run that a click chooses
-    role: Literal["", "path", "model"] = ""  # these follow the page's epoch slider
+    role: Literal["", "path", "model"] = ""  # these follow the page's time slider
 
 
 @dataclass

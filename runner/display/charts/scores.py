@@ -184,10 +184,14 @@ class Overview:
 
     @cached_property
     def _rivals_ceiling(self) -> float:
-        """The highest score to show, so that the series' bests can be told apart."""
+        """The highest score to show, so that the bests of named options can be told apart.
+
+        Series of sizes, such as widths, are no rivals: there the whole valleys matter.
+        """
+        named = any(isinstance(self.tried[key][0], str) for key in self.keys[1:])
         bests = self.scores[[places[0] for places in self._series.values()]]
         bests = bests[bests > 0]
-        if self.higher_wins or len(bests) < 2 or bests.max() < _TIED * bests.min():
+        if self.higher_wins or not named or len(bests) < 2 or bests.max() < _TIED * bests.min():
             return math.inf
         return float(bests.min() * (bests.max() / bests.min()) ** (1 / _RIVALS_SHARE))
 

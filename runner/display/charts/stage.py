@@ -26,6 +26,7 @@ class Stage:
     target: str
     classes: Sequence[object] | None
     most_numbers: int  # that one run may add to a chart; rows and grids are thinned to fit
+    unit: str = "epoch"  # of the runs' histories
 
     def input_axis(self, number: int) -> Axis:
         low, high = self.scene.spans[number]

@@ -19,13 +19,14 @@ _MARGIN = 1.35  # the window, as a multiple of the box round the start and the o
 _NARROWEST = 0.3  # the window's shorter side, as a share of its longer, in their effect on outputs
 _OVERSHOOTS = 10  # the steps of a diverging run that are shown: enough to see them grow
 _OVERSHOOT_ZOOM = 5  # but they end with the first that lands this many windows away
+_FEWEST_OVERSHOOTS = 3  # that one run shows, even where they leave the window
 _WIDEST_ZOOM = 64  # a path that goes further is cut off, as the valley would shrink to nothing
 _ZOOM_STEP = 2**0.5  # windows grow in steps, so that neighbouring runs of a sweep share one
 _FEW_STEPS = 130  # up to here, each point of a path gets a dot
 
 
 def path_of(rows: History, result: Result, stage: Stage) -> Array | None:
-    """(2, epochs): the weight and the bias. None for a model with other parameters."""
+    """(2, rows): the weight and the bias. None for a model with other parameters."""
     if result.weights is None or len(result.weights) != 1 or len(stage.inputs) != 1:
         return None
     weight = f"weight/{stage.inputs[0]}"
@@ -55,10 +56,14 @@ class Surface:
         self.reach = _MARGIN * np.maximum(sides, _NARROWEST * sides.max() or 1) / effect / 2
         self._grounds: dict[tuple[int, ...], Contours] = {}
 
-    def of_run(self, path: Array, diverged: bool) -> Chart:
+    def of_run(self, path: Array, times: Array, diverged: bool) -> Chart:
+        """A path that skips epochs or steps says so, as its lines cut the corners."""
+        thinned = ", thinned" if times[-1] >= len(times) else ""
         if not diverged:
-            return self.chart({"path": (colours.MODEL, path)})
-        chart = self.chart({"its first steps": (colours.MODEL, self.first_steps(path))})
+            return self.chart({f"path{thinned}": (colours.MODEL, path)})
+        near = self.first_steps(path)
+        steps = path[:, : max(near.shape[1], _FEWEST_OVERSHOOTS + 1)]
+        chart = self.chart({f"its first steps{thinned}": (colours.MODEL, steps)}, around=near)
         return replace(chart, title="Diverging: the steps overshoot the valley")
 
     def first_steps(self, path: Array) -> Array:
@@ -67,9 +72,10 @@ class Surface:
         inside = int(np.cumprod(near).sum())
         return path[:, : min(inside, _OVERSHOOTS) + 1]
 
-    def chart(self, paths: dict[str, tuple[str, Array]]) -> Chart:
-        """`paths` has a colour and a path for each label."""
-        ground = self._ground(np.hstack([path for _, path in paths.values()]))
+    def chart(self, paths: dict[str, tuple[str, Array]], around: Array | None = None) -> Chart:
+        """`paths` has a colour and a path for each label. The window holds them, or `around`."""
+        every = np.hstack([path for _, path in paths.values()])
+        ground = self._ground(every if around is None else around)
         marks: list[Mark] = [ground]
         for label, (colour, path) in paths.items():
             weights, biases = path

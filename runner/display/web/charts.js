@@ -2,6 +2,7 @@
 "use strict";
 
 const INK = "#1f2937";
+const REACH = 15; // pixels from a line within which a click chooses it
 
 // Undoes packing.py. Gives a function from an object's address to the object.
 async function unpack() {
@@ -75,7 +76,7 @@ function axisLayout(axis, mostNames) {
 
 function logTicks(axis, most) {
   const [low, high] = [Math.floor(Math.log10(axis.low)), Math.ceil(Math.log10(axis.high))];
-  const multiples = 3 * Math.log10(axis.high / axis.low) < Math.min(most, 8) ? [1, 2, 5] : [1];
+  const multiples = 3 * Math.log10(axis.high / axis.low) < Math.min(most, 10) ? [1, 2, 5] : [1];
   const ticks = [];
   for (let power = low; power <= high; power += Math.ceil((high - low) / Math.min(most + 1, 8))) {
     ticks.push(...multiples.map(multiple => multiple * 10 ** power));
@@ -125,7 +126,7 @@ const TRACES = {
   Cells: (mark, chart) => [{
     type: "heatmap", z: mark.z, zmin: 0, zmax: 1, colorscale: scaleOf(chart.bar.colours),
     showscale: false, hoverongaps: false, hoverinfo: "text", customdata: mark.runs,
-    text: mark.runs.map(row => row.map(chart.describe)),
+    text: mark.runs.map(row => row.map(run => hoverText(chart, run))),
     xgap: mark.z[0].length < 40 ? 1 : 0, ygap: mark.z.length < 40 ? 1 : 0,
   }],
   Sheet: mark => [{
@@ -134,13 +135,47 @@ const TRACES = {
   }],
 };
 
-// A mark that stands for runs says which. Any other gives its coordinates.
+function hoverText(chart, run) {
+  return run === null ? "" : chart.describe(run).map(line => clipped(line, 60)).join("<br>");
+}
+
+// A dot that stands for a run says which. In a chart without runs, a mark gives its coordinates.
 function hovering(mark, chart) {
-  if (mark.runs) return { customdata: mark.runs, hoverinfo: "text", text: mark.runs.map(chart.describe) };
+  if (mark.runs && mark.kind === "Dots") {
+    return { customdata: mark.runs, hoverinfo: "text", text: mark.runs.map(run => hoverText(chart, run)) };
+  }
   if (chart.marks.some(other => other.runs)) return { hoverinfo: "skip" }; // or it would take their clicks
   const place = (axis, value) => `${clipped(axis.title, 30)}: ${asText(axis.names?.[Math.round(value)] ?? brief(value))}`;
   const lines = i => ["x", "y", "z"].filter(name => mark[name]).map(name => place(chart[name], mark[name][i]));
   return { hoverinfo: "text", text: mark.x.map((_, i) => lines(i).join("<br>")) };
+}
+
+// The run whose line passes nearest to the pointer. Plotly would look only at the lines' points.
+function lineAt(plot, chart, { clientX, clientY }) {
+  const lines = chart.marks.filter(mark => mark.kind === "Line" && mark.runs);
+  if (!lines.length) return null;
+  const box = plot.querySelector(".nsewdrag").getBoundingClientRect();
+  if (clientX < box.left || clientX > box.right || clientY < box.top || clientY > box.bottom) return null;
+  const share = ({ type, range: [low, high] }, value) => ((type === "log" ? Math.log10(value) : value) - low) / (high - low);
+  let [nearest, least] = [null, REACH];
+  for (const { x, y, runs } of lines) {
+    const fromPointer = i => [
+      box.left + box.width * share(plot.layout.xaxis, x[i] ?? NaN) - clientX,
+      box.bottom - box.height * share(plot.layout.yaxis, y[i] ?? NaN) - clientY,
+    ];
+    for (let i = 1; i < x.length; i++) {
+      const distance = distanceToSegment(fromPointer(i - 1), fromPointer(i));
+      if (distance < least) [nearest, least] = [runs[i], distance];
+    }
+  }
+  return nearest;
+}
+
+// From the origin.
+function distanceToSegment([x0, y0], [x1, y1]) {
+  const [dx, dy] = [x1 - x0, y1 - y0];
+  const along = Math.max(0, Math.min(1, -(x0 * dx + y0 * dy) / (dx * dx + dy * dy)));
+  return Math.hypot(x0 + along * dx, y0 + along * dy);
 }
 
 const SWATCHES = {
@@ -170,7 +205,7 @@ function layoutOf(chart, width) {
   const longest = Math.max(1, ...Object.values(chart.x.names ?? ["0.001"]).map(name => Math.min(18, name.length)));
   const xaxis = axisLayout(chart.x, Math.max(2, Math.floor((width - 140) / (7 * longest + 12))));
   const yaxis = axisLayout(chart.y, 16);
-  if (!chart.z) return { ...layout, xaxis, yaxis };
+  if (!chart.z) return { ...layout, xaxis, yaxis, uirevision: chart.y.title }; // keeps a zoom
   const camera = { eye: { x: 1.25, y: -1.75, z: 0.55 }, center: { z: -0.2 } };
   const scene = { xaxis, yaxis, zaxis: axisLayout(chart.z, 8), camera, aspectmode: "cube", dragmode: "turntable" };
   return { ...layout, scene, uirevision: "kept", margin: { l: 0, r: 0, t: 0, b: 0 } };
@@ -184,14 +219,14 @@ function showCharts(container, charts, runs) {
     spare.remove();
   }
   while (figures.length < charts.length) {
-    const parts = [element("h3"), element("div", "plot"), element("div", "note"), element("div", "legend")];
+    const parts = [element("h3"), ...["plot", "note", "tip", "legend"].map(name => element("div", name))];
     figures.push(container.appendChild(element("figure", "card", ...parts, element("figcaption"))));
   }
   charts.forEach((chart, i) => showChart(figures[i], { ...chart, describe: runs?.describe }, runs));
 }
 
 function showChart(figure, chart, runs) {
-  const [title, plot, note, legend, caption] = figure.children;
+  const [title, plot, note, tip, legend, caption] = figure.children;
   [title.textContent, note.textContent, caption.textContent] = [chart.title, chart.note, chart.caption];
   legend.replaceChildren(...legendOf(chart));
   const traces = chart.marks.flatMap(mark => TRACES[mark.kind](mark, chart));
@@ -199,6 +234,15 @@ function showChart(figure, chart, runs) {
   const isNew = !plot.data;
   const layout = { ...layoutOf(chart, plot.clientWidth), width: plot.clientWidth, height: plot.clientHeight };
   Plotly.react(plot, traces, layout, { displayModeBar: false, scrollZoom: false, showTips: false });
+  plot.onmousemove = event => {
+    const run = lineAt(plot, chart, event);
+    tip.textContent = run === null ? "" : runs.describe(run, true).join("\n");
+  };
+  plot.onmouseleave = () => (tip.textContent = "");
+  plot.onclick = event => {
+    const run = lineAt(plot, chart, event);
+    if (run !== null) runs.choose(run);
+  };
   if (!isNew) return;
   plot.on("plotly_click", ({ points: [point] }) => Number.isInteger(point.customdata) && runs.choose(point.customdata));
   new ResizeObserver(() => {

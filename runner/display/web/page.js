@@ -3,7 +3,7 @@
 
 // One run or sweep. Its runs have consecutive numbers: by ranking, then by setting, then by repeat.
 class Folder {
-  constructor(root, fetch, settings) {
+  constructor(root, fetch, settings, wanted) {
     Object.assign(this, { root, fetch, settings });
     this.panel = new RunPanel(root.querySelector(".run"), settings.chosen);
     this.rowOf = new Map(); // by run
@@ -24,23 +24,30 @@ class Folder {
     for (const container of root.querySelectorAll("[data-charts]")) {
       showCharts(container, fetch(JSON.parse(container.dataset.charts)));
     }
-    this.choose(this.rowOf.keys().next().value);
+    root.querySelector(".to-run").onclick = () => this.panel.root.scrollIntoView({ behavior: "smooth" });
+    this.show(this.rowOf.has(wanted) ? wanted : this.rowOf.keys().next().value);
   }
 
-  // What hovering over a run's mark says: its row of the table.
-  descriptions = new Map();
-  describe = run => {
-    if (run === null) return "";
-    if (!this.descriptions.has(run)) {
-      const { header } = this.groupOf.get(run);
-      const cells = [...this.rowOf.get(run).cells].slice(0, header.length);
-      const lines = cells.map((cell, i) => cell.textContent && clipped(`${header[i]}: ${cell.textContent}`, 60));
-      this.descriptions.set(run, lines.filter(Boolean).join("<br>"));
-    }
-    return this.descriptions.get(run);
+  // What hovering over a mark says: its setting's row of the table, or what one repeat scored.
+  describe = (run, isOneRun) => {
+    const { header, repeats, first, sizes } = this.groupOf.get(run);
+    if ((isOneRun || sizes.length === 1) && repeats[run - first].length) return repeats[run - first];
+    const cells = [...this.rowOf.get(run).cells].slice(0, header.length);
+    return cells.map((cell, i) => cell.textContent && `${header[i]}: ${cell.textContent}`).filter(Boolean);
   };
 
   choose = run => {
+    const { values, name, outcome } = this.show(run);
+    this.root.querySelector(".to-run").textContent = `${values || name}: ${outcome} ↓`;
+    this.remember();
+  };
+
+  // In the address, which outlasts a reload.
+  remember() {
+    history.replaceState(null, "", `#${this.root.dataset.number}-${this.run}`);
+  }
+
+  show(run) {
     const group = this.groupOf.get(run);
     if (group !== this.group) {
       this.root.querySelector(".keys").replaceChildren(...group.keys.map(key => this.control(key)));
@@ -59,7 +66,8 @@ class Folder {
       const charts = group.charts.map(chart => this.highlighted(chart, content));
       showCharts(this.root.querySelector(".overview"), charts, this);
     }, this.pending ? 80 : 0);
-  };
+    return content;
+  }
 
   // With the chosen run's curve lit up, or a ring round its point.
   highlighted(chart, content) {
@@ -142,6 +150,7 @@ function sortBy(header) {
   keyed.sort((a, b) => a.kind - b.kind || sign * (a.kind ? a.text.localeCompare(b.text) : a.text - b.text));
   body.replaceChildren();
   for (const { row } of keyed) body.append(row);
+  header.closest(".scroll").scrollTop = 0;
 }
 
 unpack().then(fetch => {
@@ -150,15 +159,17 @@ unpack().then(fetch => {
   const rows = [...document.querySelectorAll("[data-folder]")];
   const folders = [];
 
-  function open(number) {
+  function open(number, run) {
     sections.forEach((section, i) => (section.hidden = i !== number));
     for (const row of rows) row.classList.toggle("chosen", Number(row.dataset.folder) === number);
-    folders[number] ??= new Folder(sections[number], fetch, settings);
+    folders[number] ??= new Folder(sections[number], fetch, settings, run);
+    return folders[number];
   }
-  for (const row of rows) onChoice(row, () => open(Number(row.dataset.folder)));
+  for (const row of rows) onChoice(row, () => open(Number(row.dataset.folder)).remember());
   for (const header of document.querySelectorAll("th")) header.onclick = () => sortBy(header);
   for (const container of document.querySelectorAll("header [data-charts]")) {
     showCharts(container, fetch(JSON.parse(container.dataset.charts)));
   }
-  open(0);
+  const [folder, run] = location.hash.slice(1).split("-").map(Number);
+  open(sections[folder] ? folder : 0, run);
 });

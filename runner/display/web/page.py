@@ -11,7 +11,7 @@ import jinja2
 
 from runner.analysis.ranking import Entry, Ranking
 from runner.analysis.result import Result
-from runner.analysis.values import describe, show
+from runner.analysis.values import describe, override_of, show
 from runner.display import terminal
 from runner.display.charts import axes, colours
 from runner.display.charts.curves import SPLIT_NAMES
@@ -23,6 +23,7 @@ from runner.display.sweep_charts import SweepCharts
 from runner.display.web import run_panels, side_by_side, tables
 from runner.display.web.packing import Packer
 from runner.errors import UserError, command, listing
+from runner.store.plan import PlannedRun
 
 _HERE = Path(__file__).parent
 _PLOTLY_GOES_HERE = b"<!-- plotly -->"  # no user's text can spell it, as < is escaped
@@ -54,7 +55,7 @@ def render(folders: Sequence[SweepCharts], unfinished: Sequence[Path] = ()) -> b
 
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     html = environment.from_string(_asset("page.html")).render(
-        title=", ".join(titles),
+        title=", ".join(section["title"] for section in sections),
         overview=overview,
         sections=sections,
         settings={"runs": runs, "chosen": colours.MODEL},
@@ -91,16 +92,14 @@ def _section(sweep: SweepCharts, title: str, packer: Packer) -> dict[str, Any]:
             notices.append(f"So far only: {share} are unfinished.")
     else:
         printed = _run_summary(stored)
-    if any(
-        each.fingerprint is not None or "_target_" in each.tree["dataset"] for each in plan.runs
-    ):
+    if any(map(_is_users_data, plan.runs)) and _has_a_fit(stored):
         notices.append(
             "This page shows rows of your data in its pictures of the fit. "
             "Share it only with those who may see them."
         )
     words = [*plan.flags, "-m", *plan.arguments] if plan.sweep else [*plan.flags, *run.overrides]
     return {
-        "title": title,
+        "title": _study(sweep) or title,
         "command": command(*words) if plan.can_repeat(words) else "",
         "recipe": "" if result.error else recipe(run.config, result),
         "facts": _facts(stored, result),
@@ -112,6 +111,22 @@ def _section(sweep: SweepCharts, title: str, packer: Packer) -> dict[str, Any]:
         "groups": [_group(sweep, number, packer) for number in range(len(verdict.rankings))],
         "printed": "\n".join(printed),
     }
+
+
+def _study(sweep: SweepCharts) -> str:
+    """Its name, if the sweep is one."""
+    chosen = sweep.lesson and override_of("experiment", sweep.stored.plan.arguments)
+    return chosen.partition("=")[2].replace("_", " ").capitalize() if chosen else ""
+
+
+def _is_users_data(run: PlannedRun) -> bool:
+    return run.fingerprint is not None or "_target_" in run.tree["dataset"]
+
+
+def _has_a_fit(stored: Stored) -> bool:
+    """Where no run has won, any may have one."""
+    fits = (stored.charts(name, stored.result(name)).fit for name in stored.in_full)
+    return not stored.in_full or any(fits)
 
 
 def _run_summary(stored: Stored) -> list[str]:
@@ -141,6 +156,7 @@ def _group(sweep: SweepCharts, number: int, packer: Packer) -> Group:
         "first": sweep.numbers[runs[0].name],
         "sizes": [len(setting.runs) for setting in ranking.settings],
         "keys": _keys(runs),
+        "repeats": [_repeat(run, ranking) for run in runs],
         "header": table.header[: table.essential],
     }
     return Group(
@@ -158,7 +174,18 @@ def _conclusion(stored: Stored, ranking: Ranking) -> list[str]:
         lines = terminal.conclusion(stored.folder, stored.plan, ranking)
         return re.sub(r",\n +", ", ", "\n".join(lines)).split("\n")  # the page wraps its own lists
     name = stored.plan.runs[0].name
-    return run_panels.diagnosis(stored, name, stored.result(name))
+    result = stored.result(name)
+    headline = [tables.headline(result)] if result.status == "finished" else []
+    return [*headline, *run_panels.diagnosis(stored, name, result)]
+
+
+def _repeat(run: Entry, ranking: Ranking) -> list[str]:
+    """What hovering over one of a setting's repeats says, in place of the setting's row."""
+    if run.values == run.setting:
+        return []
+    score = tables.number(run.result.metrics.get(ranking.metric), 6) or run.result.status
+    values = [f"{key}: {show(value)}" for key, value in run.values.items()]
+    return [*values, f"{ranking.metric}: {score}"]
 
 
 def _keys(runs: list[Entry]) -> list[dict[str, Any]]:

@@ -1,7 +1,8 @@
-// The panel of the chosen run: its diagnosis, its tables, and its charts at any epoch.
+// The panel of the chosen run: its diagnosis, its tables, and its charts at any time.
 "use strict";
 
 const REPLAY_MS = 6000;
+const FEW_ROWS = 25;
 const LINKS = { identity: z => z, exp: Math.exp, sigmoid: z => 1 / (1 + Math.exp(-z)) };
 
 function paragraph(line) {
@@ -34,7 +35,7 @@ function withMarks(chart, ...more) {
 class RunPanel {
   constructor(root, colour) {
     Object.assign(this, { root, colour });
-    this.slider = root.querySelector(".epoch input");
+    this.slider = root.querySelector(".time input");
     this.button = root.querySelector(".play");
     this.slider.oninput = () => {
       this.stop();
@@ -46,16 +47,17 @@ class RunPanel {
   show(run) {
     const find = selector => this.root.querySelector(selector);
     this.stop();
-    this.charts = run.charts;
-    this.epochs = run.charts.loss[0]?.marks[0]?.x ?? [];
+    Object.assign(this, { charts: run.charts, unit: run.unit });
+    find(".unit").textContent = this.slider.ariaLabel = run.unit;
+    this.times = run.charts.loss[0]?.marks[0]?.x ?? [];
     find(".about").className = `card about ${run.status}`;
     find("h2").textContent = run.values || run.name;
     find(".name").textContent = `In the folder ${run.name}`;
     find(".diagnosis").replaceChildren(...run.lines.map(paragraph));
     find(".tables").replaceChildren(...run.tables.map(tableCard));
-    find(".epoch").hidden = !(this.path || Object.keys(run.charts.frames).length);
-    find(".controls").hidden = find(".epoch").hidden && !find(".keys").children.length;
-    this.slider.max = this.epochs.length - 1;
+    find(".time").hidden = !(this.path || Object.keys(run.charts.frames).length);
+    find(".controls").hidden = find(".time").hidden && !find(".keys").children.length;
+    this.slider.max = this.times.length - 1;
     this.slider.value = this.slider.max;
     this.draw();
   }
@@ -67,12 +69,12 @@ class RunPanel {
   draw() {
     const { loss, fit, path, metrics } = this.charts;
     const row = Number(this.slider.value);
-    const epoch = this.epochs[row];
-    const atEnd = row >= this.epochs.length - 1;
-    this.root.querySelector(".epoch output").textContent = epoch?.toLocaleString("en");
+    const time = this.times[row];
+    const atEnd = row >= this.times.length - 1;
+    this.root.querySelector(".time output").textContent = time?.toLocaleString("en");
     const cursor = chart => {
       if (atEnd || !chart.y) return chart;
-      return withMarks(chart, line([epoch, epoch], [chart.y.low, chart.y.high], this.colour, { width: 1, dashed: true }));
+      return withMarks(chart, line([time, time], [chart.y.low, chart.y.high], this.colour, { width: 1, dashed: true }));
     };
     showCharts(this.root.querySelector(".charts"), [
       ...path.map(chart => this.pathUpTo(chart, row)),
@@ -94,9 +96,9 @@ class RunPanel {
   // The line that the path's weight and bias give, or else the nearest frame that was stored.
   fitAt(chart, row) {
     const { link, frames } = this.charts;
-    const epoch = this.epochs[row];
+    const time = this.times[row];
     if (!link || !chart.x || !(row < this.path?.x.length)) {
-      return frames[Object.keys(frames).findLast(each => Number(each) <= epoch)] ?? chart;
+      return frames[Object.keys(frames).findLast(each => Number(each) <= time)] ?? chart;
     }
     const [weight, bias] = [this.path.x[row], this.path.y[row]];
     const x = Array.from({ length: 101 }, (_, i) => chart.x.low + (i / 100) * (chart.x.high - chart.x.low));
@@ -104,18 +106,21 @@ class RunPanel {
     const inView = Math.max(...y) > chart.y.low && Math.min(...y) < chart.y.high;
     return {
       ...chart,
-      title: `The fit after ${epoch.toLocaleString("en")} epoch${epoch === 1 ? "" : "s"}`,
+      title: `The fit after ${time.toLocaleString("en")} ${this.unit}${time === 1 ? "" : "s"}`,
       note: inView ? "" : "The model's line lies outside this range.",
       marks: [...chart.marks.filter(mark => mark.role !== "model"), line(x, y, this.colour, { label: "model", role: "model" })],
     };
   }
 
-  // Slowly at first, where a model moves fastest.
+  // From where the slider stands. A long history goes slowly at first, where a model moves fastest.
   play() {
-    const [start, last] = [performance.now(), this.epochs.length - 1];
+    const last = (this.path?.x ?? this.times).length - 1; // a diverging path ends early
+    const power = last > FEW_ROWS ? 2 : 1;
+    const played = this.slider.value < last ? (this.slider.value / last) ** (1 / power) : 0;
+    const start = performance.now() - played * REPLAY_MS;
     const step = () => {
       const share = Math.min(1, (performance.now() - start) / REPLAY_MS);
-      this.slider.value = Math.round(last * share ** 2);
+      this.slider.value = Math.round(last * share ** power);
       this.draw();
       if (share < 1) this.replay = requestAnimationFrame(step);
       else this.stop();

@@ -51,6 +51,8 @@ def _panel(stored: Stored, run: Entry, has_room: bool) -> dict[str, Any]:
         "name": name,
         "values": describe(run.values),
         "status": result.status,
+        "outcome": (result.diagnosis or result.status).replace("_", " "),
+        "unit": result.axis,
         "lines": lines,
         "tables": tables.of_run(result, most_rows) if has_room else [],
         "charts": stored.charts(name, result) if has_room else RunCharts(),

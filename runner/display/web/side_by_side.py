@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.analysis.ranking import Entry
+from runner.analysis.result import Result
 from runner.analysis.values import describe, show
 from runner.config.schema import dotted
 from runner.display.charts import colours, comparison
@@ -17,6 +18,11 @@ from runner.store.history import times
 from runner.store.plan import PlannedRun
 
 _NOT_SETTINGS = ("task.", "lesson", "plot.", "cluster.")  # a task acts only through other keys
+_DECIDED = {  # the field of a result that has what `auto` chose for a key
+    "model.name": "model",
+    "loss.name": "loss",
+    **{f"optimizer.{name}": name for name in ("lr", "momentum", "weight_decay")},
+}
 
 
 def titles(folders: Sequence[Path]) -> list[str]:
@@ -66,7 +72,7 @@ def overview(folders: Sequence[Stored], names: Sequence[str], packer: Packer) ->
 
 
 def _differences(leaders: dict[str, tuple[Stored, Entry]]) -> tables.Table:
-    trees = [dotted(stored.planned[run.name].tree) for stored, run in leaders.values()]
+    trees = [_used(stored.planned[run.name], run.result) for stored, run in leaders.values()]
     rows = []
     for key in sorted({key for tree in trees for key in tree}):
         values = [tree.get(key) for tree in trees]
@@ -75,6 +81,17 @@ def _differences(leaders: dict[str, tuple[Stored, Entry]]) -> tables.Table:
             rows.append([key.removesuffix(".name"), *cells])
     rows.sort(key=lambda row: ("" in row, row[0]))  # last, the keys that only some options have
     return tables.Table("Settings that differ", ["", *leaders], rows)
+
+
+def _used(run: PlannedRun, result: Result) -> dict[str, Any]:
+    """The config, with what `auto` chose, and a checksum of any data of the user's."""
+    settings = dotted(run.tree)
+    for key, field in _DECIDED.items():
+        if settings.get(key) == "auto" and getattr(result, field) is not None:
+            settings[key] = f"{_exactly(getattr(result, field))} (auto)"
+    if run.fingerprint is not None:
+        settings["the data (checksum)"] = f"{run.fingerprint:08x}"
+    return settings
 
 
 def _exactly(value: Any) -> str:
@@ -92,9 +109,6 @@ def _curves(leaders: dict[str, tuple[Stored, Entry]]) -> list[Chart]:
         for colour, (label, (stored, run)) in zip(colours.SERIES, trained[start:], strict=False):
             rows = stored.history(run.name)
             runs[label] = colour, times(rows), rows[f"{run.result.ranking_split}_loss"]
-        charts.append(
-            comparison.curves(
-                "The best run of each", " or ".join(units), "loss on the ranking rows", runs
-            )
-        )
+        axis, score = " or ".join(units), "validation loss, or else training loss"
+        charts.append(comparison.curves("The best run of each", axis, score, runs))
     return charts

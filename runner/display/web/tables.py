@@ -27,7 +27,18 @@ def number(value: Any, digits: int = 4) -> str:
         return ""
     if isinstance(value, float) and 10**digits <= abs(value) < 1e7:
         return f"{value:.0f}"
-    return f"{value:.{digits}g}" if isinstance(value, float) else str(value)
+    return f"{value + 0:.{digits}g}" if isinstance(value, float) else str(value)
+
+
+def headline(result: Result) -> str:
+    """How good a finished run is, on the rows furthest from training."""
+    scores, split = [], result.last_split
+    for metric in dict.fromkeys([*result.metric_names[1:2], result.rank_by]):
+        name = f"{split}_{metric}"
+        scores.append(f"{result.scale(metric).title} {number(result.metrics.get(name))}")
+        if result.baseline.get(name) is not None:
+            scores[-1] += f" (a constant guess has {number(result.baseline[name])})"
+    return f"On the {SPLIT_NAMES[split]} rows: {', '.join(scores)}."
 
 
 def of_run(result: Result, most: int) -> list[Table]:
