@@ -20,8 +20,9 @@ lesson:
   best_at: {train_loss: two layers of 64, val_loss: three units}
   pictures: [fits, losses]
   moral: >-
-    A lower training loss is not a better model. The largest network learns the noise of its
-    training rows, and so does worse on rows that it has not seen. Choose by the validation loss.
+    The largest network overfits: it learns the noise of its training rows, and so does worse on
+    the validation rows, which it never learns from. A lower training loss is not a better model.
+    Choose by the validation loss.
 
 hydra:
   mode: MULTIRUN
