@@ -76,7 +76,7 @@ def _drawn(folder: Path, result: Result, plan: Plan) -> list[str]:
     """A run's pictures, drawn afresh, as most runs of a sweep have none stored."""
     stored = Stored(folder, plan, sweeps.read_verdict(folder, plan), Detail.among(1))
     charts = stored.charts(ITSELF, result)
-    wanted = {"The curves": charts.curves(result), "The fit": charts.fit, "The path": charts.path}
+    wanted = {"The curves": charts.curves, "The fit": charts.fit, "The path": charts.path}
     wanted = {description: panels for description, panels in wanted.items() if panels}
     pictures = painter.paint([(panels, False) for panels in wanted.values()])
     return [

@@ -61,7 +61,7 @@ def _pictures(sweep: SweepCharts) -> dict[Path, list[Chart]]:
         pictures[folder / "path.png"] = charts.path
         pictures[folder / "fit.gif"] = list(charts.frames.values())
         pictures[folder / "fit.png"] = charts.fit
-        pictures[folder / "loss.png"] = charts.curves(result)
+        pictures[folder / "loss.png"] = charts.curves
     return {path: charts for path, charts in pictures.items() if charts}
 
 

@@ -50,9 +50,10 @@ class RunCharts:
     frames: dict[int, Chart] = field(default_factory=dict)  # the fit by time, if it was stored
     link: str | None = None  # how the page gets the model's line from a point of the path
 
-    def curves(self, result: Result) -> list[Chart]:
-        """For a picture: the loss, and any scores that the user's objective gives."""
-        return self.loss + self.metrics if result.loss == "objective" else self.loss
+    @property
+    def curves(self) -> list[Chart]:
+        """For a picture. Where no fit shows how good the model is, its other scores do."""
+        return self.loss if self.fit else self.loss + self.metrics
 
 
 class Stored:

@@ -270,7 +270,7 @@ def test_a_path_that_skips_steps_says_so_and_the_fit_counts_steps():
 def test_an_objectives_own_scores_are_drawn_beside_its_loss():
     Path("mine.py").write_text(EXPERIMENT)
     run = train(*OBJECTIVE)
-    size = charts_of(run).curves(run)[-1]
+    size = charts_of(run).curves[-1]
     assert size.title == "size by step" and labelled(size, "validation").x.tolist() == [0, 5, 10]
     assert labelled(size, "validation").y == pytest.approx(run.history["val_size"])
 

@@ -33,8 +33,7 @@ def loss(rows: History, result: Result) -> Chart:
         marks.append(Line(np.array([x.low, x.high]), level, colours.INK, label, 1, dashed=True))
         shown.append(level)
 
-    kind = "" if result.loss in ("custom", "objective") else f" ({result.loss})"
-    y = axes.fitted(f"loss{kind}", np.concatenate(shown))
+    y = axes.fitted(f"loss ({result.loss})", np.concatenate(shown))
     marks += _saved_weights(result, y)
     if not training[-1] <= y.high:
         height = np.array([axes.top(y)])
