@@ -68,6 +68,8 @@ def assemble(table: Table, config: Config, options: RowOptions | None) -> Data:
     pairing = pair(
         target, config.model, config.loss, for_own_code and table.target_array is not None
     )
+    if dataset.as_table and pairing.loss.targets is Targets.UNKNOWN:  # it takes amounts or logits
+        pairing = replace(pairing, loss=pairing.loss.for_built_in(gives_logits=False))
     classifies = pairing.classes is not None
     test_seed = dataset.seed if options is None or options.test_seed is None else options.test_seed
     if isinstance(options, FrameOptions):
