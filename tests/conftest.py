@@ -1,5 +1,7 @@
 import io
+import math
 import sys
+from contextlib import contextmanager
 
 import pytest
 import torch
@@ -47,6 +49,36 @@ def blank_pictures(request, monkeypatch):
 @pytest.fixture
 def real_pictures():
     """Excepts a test from its file's `blank_pictures`."""
+
+
+@pytest.fixture
+def short_slices(monkeypatch):
+    """Training pauses at least every 33 steps, which is in the middle of an epoch."""
+    monkeypatch.setattr("runner.runs.trainer._SLICE_SECONDS", 0)
+    monkeypatch.setattr("runner.runs.slices._OVERHEAD", math.inf)
+    monkeypatch.setattr(
+        "runner.training.stepper.Stepper.chunk_end", lambda self, *_: (self.step // 33 + 1) * 33
+    )
+
+
+@pytest.fixture
+def interrupted_from(short_slices, monkeypatch):
+    """In this context, Ctrl-C comes at a stack's first pause from the given step on."""
+    from runner.runs.stack import Stack
+
+    @contextmanager
+    def context(step):
+        def absorb(stack, trained, real=Stack.absorb):
+            real(stack, trained)
+            if stack.step >= step and not stack.done:
+                raise KeyboardInterrupt
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Stack, "absorb", absorb)
+            patch.setattr("runner.parallel.sharing.cores", lambda: 1)
+            yield
+
+    return context
 
 
 @pytest.fixture

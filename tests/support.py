@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import shutil
 import subprocess
 import sys
 import time
@@ -115,3 +116,23 @@ def wait_for(condition, seconds=120):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.01)
     return found
+
+
+def own_experiment(dataset="augmented"):
+    """Writes mine.py. Gives the overrides that train its network on one of its datasets."""
+    shutil.copy(ROOT / "tests/fixtures/experiment.py", "mine.py")
+    parts = f"dataset._target_=mine.{dataset}", "model._target_=mine.Net"
+    return "task=custom", *parts, *([] if "loader" in dataset else ["train.batch_size=8"])
+
+
+def assert_same_histories(folder, expected, tolerance=0):
+    """Of two sweeps' runs, matched by their swept values."""
+    ours, theirs = (
+        {repr(sorted(run.values.items())): run for run in runner.load(each).runs}
+        for each in (folder, expected)
+    )
+    assert ours.keys() == theirs.keys()
+    for key, run in theirs.items():
+        assert (ours[key].status, list(ours[key].history)) == (run.status, list(run.history))
+        for name, values in run.history.items():
+            np.testing.assert_allclose(ours[key].history[name], values, tolerance, err_msg=name)

@@ -1,5 +1,6 @@
 """Decides how to share a sweep among the cores. It goes by sizes, so launches decide alike."""
 
+import heapq
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from runner.training.recipe import Recipe
 _FORK_SECONDS, _SPAWN_SECONDS = 0.2, 8.0
 _RUN_SECONDS = 0.004  # to write a run's files
 _SEARCH_SECONDS = 0.5  # for `lr=auto`
+_STACKS_PER_PROCESS = 1, 3  # more end closer together, but each has its fixed cost
 _THREAD_EFFICIENCY = 0.5  # the most that a further thread adds to one large step
 _COPIES_BYTES = 2**30  # of the rows that processes hold, where they cannot all share the parent's
 
@@ -73,11 +75,25 @@ class PlannedStack:
 
 def divided(groups: Sequence[PlannedStack]) -> list[PlannedStack]:
     """Each group in stacks that are small enough, and that keep all the processes busy."""
-    processes, total, stacks = processes_for(groups), sum(group.seconds for group in groups), []
-    for group in groups:
-        share = max(1, round(processes * group.seconds / total)) if total else 1
-        stacks += group.split(share * math.ceil(len(group) / group.most_runs / share))
-    return stacks
+    processes, total = processes_for(groups), sum(group.seconds for group in groups)
+
+    def in_pieces(pieces: int) -> list[PlannedStack]:
+        stacks = []
+        for group in groups:
+            share = max(1, round(pieces * group.seconds / total)) if total else 1
+            stacks += group.split(share * math.ceil(len(group) / group.most_runs / share))
+        return stacks
+
+    choices = (in_pieces(processes * each) for each in _STACKS_PER_PROCESS)
+    return min(choices, key=lambda stacks: _seconds(stacks, processes))
+
+
+def _seconds(stacks: Sequence[PlannedStack], processes: int) -> float:
+    """Until the last stack ends, where each goes to the process that is free first."""
+    free_at = [0.0] * processes
+    for stack in stacks:
+        heapq.heapreplace(free_at, free_at[0] + stack.seconds)
+    return round(max(free_at), 6)  # so that fewer stacks win a tie
 
 
 def processes_for(stacks: Sequence[PlannedStack]) -> int:

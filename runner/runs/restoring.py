@@ -79,4 +79,6 @@ def progress_of(
     # A longer run would not have logged a last row between regular ones.
     steps = recipes[0].steps_of(start.history)[:, 0]
     kept = np.asarray(recipes[0].ends_row(steps))
+    for state in states:
+        state.logged = state.logged[: kept.sum()]
     return Slice(states, [{name: values[kept] for name, values in start.history.items()}])

@@ -108,14 +108,16 @@ class Stack:
         if self._is_resumable_later and self.done and len(self.runs) > 1:
             # Or a crash would leave the runs unequally far, to go on in other stacks.
             self.checkpoint().write(self.folder)
-        endings = {k: self._ending(k) for k in self.unwritten}
-        retries = {k: retry for k in endings if (retry := self._retry(k, endings[k]))}
-        kept = {k: ending for k, ending in endings.items() if k not in retries}
-        self.unwritten = list(kept)
-        for k, scores, model in results.scored(self.setup, kept, self.origin):
+        # All are scored, written or not, since a stack of another size would round otherwise.
+        endings = {k: self._ending(k) for k in range(len(self.runs))}
+        retries = {k: retry for k in self.unwritten if (retry := self._retry(k, endings[k]))}
+        self.unwritten = [k for k in self.unwritten if k not in retries]
+        for k, scores, model in results.scored(self.setup, endings, self.origin):
+            if k not in self.unwritten:
+                continue
             reason = self.states[k].plain_because or self.plain_because
-            result = results.result(self.setup, self.configs[k], kept[k], scores, reason)
-            self.writers[k].save(result, kept[k].history, model, self.setup.roles)
+            result = results.result(self.setup, self.configs[k], endings[k], scores, reason)
+            self.writers[k].save(result, endings[k].history, model, self.setup.roles)
             self.unwritten.remove(k)
         if self.done:
             checkpoints.remove(self.folder, self.names)

@@ -231,7 +231,10 @@ def _as_stack(value: Any) -> Any:
 
 def _training(old: Content) -> Content:
     """Format 1 had three settings for every optimizer, and a torch optimizer among the slots."""
-    new = dict(old)
+    new = {
+        key: value.tolist() if getattr(value, "ndim", None) == 1 else value  # a number for each run
+        for key, value in old.items()
+    }
     new["settings"] = {key: new.pop(key) for key in ("lr", "momentum", "weight_decay")}
     new["best_cost"] = new.pop("best_loss")
     new["slots"] = dict(old["slots"])

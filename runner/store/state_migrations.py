@@ -20,7 +20,7 @@ def state(stored: dict[str, Any], fresh: State, problem: Problem, recipe: Recipe
     """`fresh` is the same run's state before its first step."""
     if "theta" not in stored:
         return State.from_plain(stored)
-    module = problem.objective.start([fresh.seed])[0][0].module
+    module = problem.objective.start([stored["seed"]])[0][0].module
 
     def named(flat: Tensor) -> Weights:
         if isinstance(problem, ClosedFormProblem):
@@ -34,13 +34,13 @@ def state(stored: dict[str, Any], fresh: State, problem: Problem, recipe: Recipe
         slots["count"] = dict(zip(learned, memory["counts"], strict=True))
     plain = None
     if recipe.optimizer.code or not isinstance(problem, ClosedFormProblem):
-        state_dicts = (
-            [_in_module_order(memory["optimizer"], module)] if "optimizer" in memory else []
-        )
+        optimizers = [memory["optimizer"]] if "optimizer" in memory else []
+        state_dicts = [_in_module_order(optimizer, module) for optimizer in optimizers]
         replays = "replay_from" in memory
         plain = {"training": True, "optimizers": {"state_dicts": state_dicts}, "replays": replays}
     return replace(
         fresh,
+        seed=stored["seed"],
         settings={key: stored["settings"].get(key, value) for key, value in fresh.settings.items()},
         step=stored["step"],
         weights=named(stored["theta"]),

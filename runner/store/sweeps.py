@@ -58,8 +58,8 @@ def best_runs(folder: Path, verdict: Verdict) -> list[Path]:
     bests = [ranking.best for ranking in verdict.rankings if ranking.best]
     examples = [folder / best.runs[0].name for best in bests]
     if verdict.unfinished:
-        name = f"or name one run, such as {examples[0]}" if bests else "first"
-        raise UserError(f"{folder} is unfinished. Resume it, {name}.")
+        otherwise = f", or name one run, such as {examples[0]}" if bests else " first"
+        raise UserError(f"{folder} is unfinished. Resume it{otherwise}.")
     if not bests:
         raise UserError(f"No run in {folder} finished. Sweep again, with lower rates.")
     if len(bests) > 1:

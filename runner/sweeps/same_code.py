@@ -10,7 +10,6 @@ from runner.runs import hydra_job
 from runner.runs.restoring import of_run, progress_of
 from runner.setup import same_code
 from runner.setup.cache import Setups, setup_key
-from runner.setup.setup import Setup
 from runner.store import checkpoints, run_files
 from runner.store.checkpoints import Checkpoint
 from runner.store.plan import PlannedRun
@@ -31,18 +30,15 @@ def check(folder: Path, runs: list[PlannedRun], setups: Setups) -> None:
         for run in runs:
             run.signature = None
         return
-    for sharing in grouped(
-        (run for run in runs if code_in(run.tree)), lambda run: setup_key(run.config)
-    ):
+    with_code = (run for run in runs if code_in(run.tree))
+    for sharing in grouped(with_code, lambda run: setup_key(run.config)):
         with hydra_job.as_job(sharing[0]):
             try:
                 _check_signatures(sharing, setups)
-                starts = (saved.get(run.name) or of_run(folder, run.name) for run in sharing)
-                pairs = zip(sharing, starts, strict=True)
-                if found := next(
-                    ((run, start) for run, start in pairs if start and start.history), None
-                ):
-                    _check_stored_weights(*found, setups.for_runs(sharing))
+                for run in sharing:
+                    start = saved.get(run.name) or of_run(folder, run.name)
+                    if start and start.history and _check_weights(run, start, setups):
+                        break
             except UserError:
                 raise
             except Exception:  # the user's code raised; its runs will fail and keep the error
@@ -67,26 +63,24 @@ def _signature(run: PlannedRun, setups: Setups) -> same_code.Signature | None:
     return same_code.signature(setup, setup.recipe(run.config))
 
 
-def _check_stored_weights(run: PlannedRun, start: Checkpoint, setup: Setup) -> None:
-    """An edit may show only in a trained model."""
+def _check_weights(run: PlannedRun, start: Checkpoint, setups: Setups) -> bool:
+    """An edit may show only in a trained model. False if this run's weights cannot tell."""
+    setup = setups.for_runs([run])
     problem, recipe = setup.problem, setup.recipe(run.config)
     split = "val" if "val" in problem.sources else "train"
+    if not problem.objective.code or problem.sources[split].has_state:
+        return True
     (state,), _ = progress_of(start, setup, [recipe], [run.config.seed])
     row = recipe.steps_of(start.history)[:, 0].searchsorted(state.kept_step)
-    then = float(start.history[f"{split}_loss"][row, 0])
-    is_comparable = not (
-        problem.sources[split].has_state or (state.plain and state.plain["replays"])
-    )
-    if not (
-        problem.objective.code
-        and is_comparable
-        and abs(then) < 1 / _SAME_LOSS * abs(problem.loss_scale)
-    ):
-        return
+    then, scale = float(start.history[f"{split}_loss"][row, 0]), abs(problem.loss_scale)
+    has_blown_up = not abs(then) < scale / _SAME_LOSS
+    if has_blown_up or (state.plain and state.plain["replays"]):
+        return False
     models = problem.models(recipe, [state.seed], [state.kept])
     now = float(models.scores(problem.measured(recipe)[split], ())["loss"][0])
-    if not abs(now - then) <= _SAME_LOSS * (abs(then) + _SAME_LOSS * abs(problem.loss_scale)):
+    if not abs(now - then) <= _SAME_LOSS * (abs(then) + _SAME_LOSS * scale):
         raise UserError(
             f"{problem.objective.code} has changed: stored weights had a loss of {then:.6g}, "
             f"now {now:.6g}. {_FIX}"
         )
+    return True

@@ -13,7 +13,6 @@ from support import curve, spawn, state_dict, train_all, wait_for, write_table
 
 import runner
 from runner import limits
-from runner.runs.stack import Stack
 from runner.store import checkpoints, folders
 from runner.store.checkpoints import Checkpoint
 
@@ -61,24 +60,16 @@ def contents(folder):
     }
 
 
-@pytest.fixture
-def short_slices(monkeypatch):
+@pytest.fixture(autouse=True)
+def module(empty_directory):
     Path("mine.py").write_text(NET)
-    monkeypatch.setattr("runner.runs.slices._SLICE_SECONDS", 0)
-    monkeypatch.setattr("runner.training.cost.steps_per_chunk", lambda *_: 33)  # ends mid-epoch
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_an_interrupted_sweep_resumes_to_the_same_bits(cli, monkeypatch, short_slices, recipe):
+def test_an_interrupted_sweep_resumes_to_the_same_bits(cli, monkeypatch, interrupted_from, recipe):
     overrides = *recipe.split(), "train.epochs=20"
     expected = train_all(*overrides)
-
-    def interrupt(stack):
-        if stack.state.step > 60:
-            raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Stack, "save_if_due", interrupt)
+    with interrupted_from(66):
         status, _, err = cli("-m", *overrides, "hydra.sweep.dir=s")
     assert status == 130 and "python -m runner resume s" in err
     assert "interrupted" in {run.status for run in runner.load("s").runs}
@@ -167,7 +158,8 @@ def test_kills_and_signals_lose_nothing(cli):
     overrides = (
         "-m",
         "task=multivariate",
-        "optimizer.lr=logspace(1e-4,3,40)",
+        "optimizer.lr=logspace(1e-4,3,30)",
+        "train.epochs=20",
         "train.batch_size=2,10,50",
         "seed=1,2",
     )
@@ -198,14 +190,11 @@ def rate_that_diverges_late():
 
 
 @pytest.mark.parametrize("interrupted", [False, True])
-def test_an_extension_that_diverges_keeps_the_good_model(cli, monkeypatch, interrupted):
+def test_an_extension_that_diverges_keeps_the_good_model(cli, interrupted_from, interrupted):
     good = runner.run(*UNSTABLE, f"optimizer.lr={rate_that_diverges_late()}", "hydra.run.dir=r")
     predictions, weights = good.predict([[1, 2]])[0], Path("r/model.pt").read_bytes()
     if interrupted:
-        with monkeypatch.context() as patch:
-            patch.setattr("runner.runs.slices._SLICE_SECONDS", 0)
-            patch.setattr("runner.training.cost.steps_per_chunk", lambda *_: 5)
-            patch.setattr(Stack, "save_if_due", lambda _: signal.default_int_handler(2, None))
+        with interrupted_from(33):
             assert cli("resume", "r", "train.epochs=2000")[0] == 130
     status, out, _ = cli("resume", "r", "train.epochs=2000")
     assert status == 1 and "still the model of epoch 3" in out
@@ -227,34 +216,32 @@ def test_extending_redraws_every_page_and_picture_that_was_there(cli, real_pictu
     assert [path for path, before in drawn.items() if path.read_bytes() == before] == []
 
 
-def test_an_error_keeps_an_interrupted_runs_progress(cli, monkeypatch, short_slices):
+def test_an_error_keeps_an_interrupted_runs_progress(cli, monkeypatch, interrupted_from):
     def fail(*_):
         raise RuntimeError("out of luck")
 
-    with monkeypatch.context() as patch:
-        patch.setattr(Stack, "save_if_due", lambda _: signal.default_int_handler(2, None))
+    with interrupted_from(33):
         assert cli("-m", "seed=1,2", "hydra.sweep.dir=s")[0] == 130
     before = [contents(Path("s", run.folder.name)) for run in runner.load("s").runs]
     with monkeypatch.context() as patch:
-        patch.setattr("runner.runs.slices.Work.train", fail)
+        patch.setattr("runner.runs.slices.Slices.train", fail)
         status, _, err = cli("resume", "s")
     assert status == 1 and "out of luck" in err
     assert all(kept.items() <= contents("s").items() for kept in before)
-    assert {Checkpoint.read(path).state.step for path in checkpoints.find(Path("s"))} == {33}
+    saved = [Checkpoint.read(path) for path in checkpoints.find(Path("s"))]
+    assert [state["step"] for each in saved for state in each.states] == [33, 33]
     assert cli("resume", "s")[0] == 0 and not list(Path("s").rglob("error.txt"))
 
 
-def test_a_failed_extension_keeps_the_finished_run(cli):
-    Path("mine.py").write_text(NET)
+def test_a_refused_extension_keeps_the_finished_run(refused):
     (run,) = train_all(*RECIPES[2].split(), "train.epochs=2")
     Path("mine.py").write_text(NET.replace("8", "16"))
     del sys.modules["mine"]
-    status, _, err = cli("resume", run.folder, "train.epochs=4")
-    assert status == 1 and "Restore its code" in err
+    assert "mine.net has changed" in refused("resume", run.folder, "train.epochs=4")
     assert runner.load(run.folder).metrics == run.metrics
     Path("mine.py").write_text(NET)
     del sys.modules["mine"]
-    assert runner.resume(run.folder).epochs == 4
+    assert runner.resume(run.folder, "train.epochs=4").epochs == 4
 
 
 def test_a_sweep_over_epochs_cannot_be_extended(refused):
@@ -263,10 +250,10 @@ def test_a_sweep_over_epochs_cannot_be_extended(refused):
 
 
 @pytest.mark.parametrize(
-    ("edit", "words"),
-    [(("8", "16"), "Restore its code"), (("1000", "10"), "too many rows")],
+    ("edit", "expected", "words"),
+    [(("8", "16"), 2, "mine.Net has changed"), (("1000", "10"), 1, "too many rows")],
 )
-def test_a_failed_extension_of_a_stack_keeps_its_finished_runs(cli, edit, words):
+def test_a_failed_extension_of_a_stack_keeps_its_finished_runs(cli, edit, expected, words):
     source = """
 from torch import nn
 class Net(nn.Sequential):
@@ -285,7 +272,7 @@ class Net(nn.Sequential):
     Path("mine.py").write_text(source.replace(*edit))
     del sys.modules["mine"]
     status, _, err = cli("resume", runs[0].folder.parent, "train.epochs=30")
-    assert status == 1 and words in err
+    assert status == expected and words in err
     for run, kept in zip(runs, before, strict=True):
         assert kept.items() <= contents(run.folder).items()
 

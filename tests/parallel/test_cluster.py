@@ -5,15 +5,25 @@ import shutil
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
 
 import distributed
 import numpy as np
 import pytest
-from support import ROOT, read_csv, shell, spawn, wait_for, write_table
+from support import (
+    ROOT,
+    assert_same_histories,
+    own_experiment,
+    read_csv,
+    spawn,
+    wait_for,
+    write_table,
+)
 
 import runner
+
+pytestmark = pytest.mark.usefixtures("blank_pictures")
 
 LOOPBACK = "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"
 NET = """
@@ -32,8 +42,8 @@ class Net(nn.Sequential):
 """
 
 
-@pytest.fixture
-def dask():
+@contextmanager
+def dask_processes():
     """Starts a Dask process in a new folder, where `runner` is whatever `runner_code` holds."""
     with ExitStack() as stack:
 
@@ -53,6 +63,12 @@ def dask():
         yield start
 
 
+@pytest.fixture
+def dask():
+    with dask_processes() as start:
+        yield start
+
+
 def start_scheduler(dask, **options):
     dask("scheduler", "scheduler", "--port", "0", "--scheduler-file", "info.json", **options)
     info = Path("scheduler/info.json")
@@ -60,8 +76,8 @@ def start_scheduler(dask, **options):
     return json.loads(info.read_text())["address"]
 
 
-def start_worker(dask, name, address, **options):
-    return dask(name, "worker", address, "--nthreads", "1", "--no-nanny", **options)
+def start_worker(dask, name, address, threads=1, **options):
+    return dask(name, "worker", address, "--nthreads", str(threads), "--no-nanny", **options)
 
 
 @pytest.fixture
@@ -71,6 +87,18 @@ def cluster(dask):
     with distributed.Client(address, set_as_default=False) as client:
         client.wait_for_workers(2, timeout=60)
     return address, workers
+
+
+@pytest.fixture(scope="module")
+def threaded(tmp_path_factory):
+    """The override for a cluster whose one worker has several threads, as Dask's have by default."""
+    with dask_processes() as start:
+        with chdir(tmp_path_factory.mktemp("cluster")):
+            address = start_scheduler(start)
+            start_worker(start, "worker", address, threads=4)
+        with distributed.Client(address, set_as_default=False) as client:
+            client.wait_for_workers(1, timeout=60)
+        yield f"cluster.address={address}"
 
 
 def saved_files(folder):
@@ -106,7 +134,7 @@ def test_a_worker_with_other_code_is_refused_whenever_it_joins(dask, cli):
     assert progress(folder) == before
 
 
-def test_a_killed_worker_and_a_killed_driver_lose_nothing(cluster):
+def test_a_killed_worker_and_a_killed_driver_lose_nothing(cluster, cli):
     address, workers = cluster
     Path("mine.py").write_text(NET)
     Path("helper.py").write_text("WIDTH = 4")
@@ -126,9 +154,41 @@ def test_a_killed_worker_and_a_killed_driver_lose_nothing(cluster):
         workers[0].kill()
         wait_for(lambda: len(list(Path("far").glob("*/result.json"))) >= 12)
         driver.kill()
-    assert shell("resume", "far")[0] == shell(*sweep, "hydra.sweep.dir=near")[0] == 0
+    assert cli("resume", "far")[0] == cli(*sweep, "hydra.sweep.dir=near")[0] == 0
     assert read_csv("far/summary.csv") == read_csv("near/summary.csv")
     assert [row["status"] for row in read_csv("far/summary.csv")].count("pruned") == 20
+
+
+SIZES = "train.batch_size=4,5,8,10"
+OWN = "task=custom model._target_=mine.Net dataset._target_=mine."
+ON_A_CLUSTER = {
+    "module": f"task=moons loss=cross_entropy model=custom model._target_=mine.small {SIZES}",
+    "built-in": f"task=moons model.dropout=0.2 {SIZES}",
+    "nested": f"{OWN}augmented +dataset.transform._target_=mine.Jitter {SIZES}",
+    "objective": f"{OWN}loaders loss=objective loss._target_=mine.objective seed=0,1",
+    "callback": f"{OWN}stream callbacks=[mine.log_head] seed=0,1",
+    "optimizer": f"{OWN}loaders optimizer=custom optimizer._target_=mine.adamax seed=0,1",
+}
+
+
+@pytest.mark.parametrize("name", ON_A_CLUSTER)
+def test_a_worker_with_several_threads_gives_the_local_numbers(cli, threaded, name):
+    own_experiment()
+    sweep = "-m", *ON_A_CLUSTER[name].split(), "train.steps=60", "optimizer.lr=0.01,0.03"
+    assert cli(*sweep, "hydra.sweep.dir=near")[0] == 0
+    status, out, err = cli(*sweep, threaded, "hydra.sweep.dir=far")
+    assert status == 0, out + err
+    assert_same_histories("far", "near", 1e-5)
+
+
+def test_a_worker_that_cannot_reach_the_files_says_so(cli, threaded):
+    np.save("rows.npy", 16)
+    sweep = "-m", *own_experiment("from_file"), "train.steps=4", "seed=0,1", threaded
+    status, _, err = cli(*sweep, "+dataset.file=rows.npy", "hydra.sweep.dir=s")
+    assert status == 1 and "A Dask worker cannot call mine.from_file" in err and "rows.npy" in err
+    assert not list(Path("s").glob("*/result.json"))
+    assert cli("resume", "s", "cluster.address=null")[0] == 0
+    assert cli(*sweep, f"+dataset.file={Path('rows.npy').absolute()}")[0] == 0
 
 
 def test_an_unreachable_scheduler_is_a_clear_error(refused, monkeypatch):

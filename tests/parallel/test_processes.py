@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import planned, train_all, wait_for
+from support import assert_same_histories, own_experiment, planned, train_all, wait_for
 from tqdm import TMonitor
 
 import runner
@@ -127,6 +127,21 @@ def test_workers_give_the_results_of_one_process(eager, monkeypatch):
     assert len(trainers() - {os.getpid()}) == 2
     assert all(map(has_ended, trainers() - {os.getpid()}))
     assert shared == in_one_process(monkeypatch)
+
+
+@pytest.mark.parametrize(
+    ("dataset", "fork"), [("augmented", True), ("own_generator", True), ("stream", False)]
+)
+def test_workers_read_a_users_dataset_as_one_process_does(eager, monkeypatch, dataset, fork):
+    sweep = *own_experiment(dataset), "train.steps=25", "seed=0,1", "callbacks=[mine.log_head]"
+    left, share = [], processes.share
+    monkeypatch.setattr(sharing, "_SPAWN_SECONDS", 0)
+    monkeypatch.setattr(sharing, "can_fork", lambda stacks: fork)
+    monkeypatch.setattr(processes, "share", lambda *given: left.append(share(*given)) or [])
+    shared = train_all(*sweep)[0].folder.parent
+    assert left == [[]]
+    monkeypatch.setattr(sharing, "cores", lambda: 1)
+    assert_same_histories(shared, train_all(*sweep)[0].folder.parent)
 
 
 def test_a_dead_workers_runs_are_trained_all_the_same(eager, monkeypatch):

@@ -9,18 +9,22 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from support import ROOT
+from support import ROOT, curve
 
 import runner
-from runner.store import migrations, trust
+from runner import usercode
+from runner.config.schema import parse
+from runner.store import migrations, old_guesses, trust
 from runner.store.plan import Plan
+from runner.sweeps.growth import Growth
 
 pytestmark = pytest.mark.usefixtures("blank_pictures")
 
 
 @pytest.fixture(autouse=True)
-def kept():
-    for name in ("format1", "format1-more", "format2"):
+def kept(change_user):
+    change_user()
+    for name in ("format1", "format1-more", "format2", "format3"):
         shutil.copytree(ROOT / "tests/fixtures" / name, name)
 
 
@@ -55,7 +59,9 @@ def test_a_run_taken_out_of_its_sweep_trains_on():
 
 
 @pytest.mark.parametrize("killed", [False, True])
-@pytest.mark.parametrize(("folder", "runs"), [("format1-more", "jobs"), ("format2", "runs")])
+@pytest.mark.parametrize(
+    ("folder", "runs"), [("format1-more", "jobs"), ("format2", "runs"), ("format3", "runs")]
+)
 def test_an_interrupted_sweep_ends_as_an_unbroken_one_did(cli, folder, runs, killed):
     os.chdir(folder)
     names = "0_lr-0.01", "1_lr-0.03"
@@ -71,9 +77,8 @@ def test_an_interrupted_sweep_ends_as_an_unbroken_one_did(cli, folder, runs, kil
     assert not Path("interrupted/checkpoints").exists()
 
 
-@pytest.mark.parametrize("folder", ["format1-more", "format2"])
-def test_custom_code_needs_trust_once_and_then_goes_on_as_it_did(cli, refused, change_user, folder):
-    change_user()
+@pytest.mark.parametrize("folder", ["format1-more", "format2", "format3"])
+def test_custom_code_needs_trust_once_and_then_goes_on_as_it_did(cli, refused, folder):
     os.chdir(folder)
     assert cli("report", "custom")[0] == 0
     assert "--trust" in refused("predict", "custom", "table.csv")
@@ -92,14 +97,63 @@ def test_format_2_fills_encodes_and_penalises_as_it_did(cli):
     assert len(run.splits["train"]) == run.rows["train"] and "band" in cli("list", ".")[1]
 
 
-@pytest.mark.parametrize("run", ["format1-more/custom", "format2/custom", "format2/linear"])
+@pytest.mark.parametrize(
+    "run", ["format1-more/custom", "format2/custom", "format2/linear", "format3/custom"]
+)
 def test_its_config_repeats_it(cli, run):
     folder, name = run.split("/")
     os.chdir(folder)
     assert cli("--config-dir", f"{name}/.hydra", "--trust", "hydra.run.dir=again")[0] == 0
     assert_same_table("again/history.csv", f"{name}/history.csv")
     assert cli("--config-dir", "again/.hydra", "hydra.run.dir=third")[0] == 0
-    assert runner.load("third").config == runner.load(name).config
+    stored = runner.load(name).config
+    if folder == "format1-more":  # which guessed what its loss takes
+        stored["loss"] |= {"outputs": "amounts", "per_class": False}
+    assert runner.load("third").config == stored
+
+
+def test_a_sweep_in_steps_goes_on_with_its_augmentation_and_its_callback(cli):
+    os.chdir("format3")
+    assert cli("report", "steps")[0] == cli("resume", "steps", "--trust")[0] == 0
+    for run in runner.load("steps").runs:
+        assert_same_table(run.folder / "history.csv", f"unbroken-steps-{run.folder.name}.csv")
+        assert curve(run.folder, "head")[0] == [0, 20, 40, 50]
+
+
+def test_a_model_finds_its_frozen_tensors(cli):
+    os.chdir("format3")
+    assert cli("export", "frozen", "whole.pt")[0] == 0
+    for model in ("frozen", "whole.pt"):
+        out = cli("predict", model, "table.csv", "--trust")[1]
+        assert_same_table(io.StringIO(out), "frozen-predictions.csv")
+
+
+def test_an_old_loss_of_the_users_has_its_meaning_without_a_model_to_show_it():
+    os.chdir("format1-more")
+    shutil.copytree("custom", "again", ignore=lambda _, names: set(names) - {"plan.json"})
+    runner.resume("again", trust=True)
+    assert_same_table("again/history.csv", "custom/history.csv")
+
+
+def test_what_an_old_format_guessed_outlasts_resuming_and_reaches_added_runs():
+    os.chdir("format2")
+    content = torch.load("custom/model.pt")
+    content["scaling"] |= {"y_shift": 0.0, "y_scale": 1.0}
+    torch.save(content, "custom/model.pt")
+    plan = Plan.read(Path("custom"))
+    plan.approve()
+    growth = Growth(Path("custom"), plan, Path.cwd())
+    assert growth.by(["seed=1"]).runs[1].config.dataset.target_scaling == "none"
+    torch.save(content | {"format": 3}, "custom/model.pt")  # a later model shows no guess
+    old_guesses.keep(Path("custom"), plan.runs)
+    assert plan.runs[0].config.dataset.target_scaling is None
+
+
+def test_an_old_nested_target_still_reaches_the_users_code_as_a_dict():
+    tree = json.loads(Path("format2/custom/plan.json").read_text())["runs"][0]["tree"]
+    tree["model"] |= {"layer": {"_target_": "torch.nn.Tanh"}}
+    options = parse(migrations.config(tree, 2)).model.options
+    assert usercode.arguments("model", options) == {"layer": {"_target_": "torch.nn.Tanh"}}
 
 
 def test_runs_added_to_an_old_sweep_have_its_meaning():
@@ -129,9 +183,8 @@ def test_an_old_run_is_split_at_random_and_its_function_keeps_its_arguments():
     assert (dataset["group"], dataset["time"], dataset["arguments"]) == (False, False, {"time": 5})
 
 
-def test_what_was_trusted_stays_so(change_user):
+def test_what_was_trusted_stays_so():
     """With the digests that 0.2.0 remembers, of a config that the migration changes."""
-    change_user()
     path = Path("format2/custom/plan.json")
     plan = json.loads(path.read_text())
     (run,) = plan["runs"]

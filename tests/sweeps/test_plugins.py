@@ -5,21 +5,31 @@ from pathlib import Path
 
 import pytest
 import yaml
-from support import read_csv, shell, train_all
+from support import assert_same_histories, own_experiment, read_csv, shell, train_all
 
 import runner
+
+pytestmark = pytest.mark.usefixtures("blank_pictures")
 
 
 @pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
 def test_other_launchers_leave_normal_folders(launcher):
-    sweep = "task=logistic", "optimizer.lr=logspace(0.01,0.1,2)"
+    sweep = *own_experiment(), "train.steps=15", "optimizer.lr=logspace(0.01,0.1,2)"
     status, _, err = shell("-m", *sweep, f"hydra/launcher={launcher}", "hydra.sweep.dir=s")
     assert status == 0, err
     assert len(read_csv("s/summary.csv")) == 2
-    for expected in train_all(*sweep):
-        assert runner.load(f"s/{expected.folder.name}").score() == pytest.approx(
-            expected.score(), rel=1e-4
-        )
+    assert_same_histories("s", train_all(*sweep)[0].folder.parent, 1e-4)
+    assert "torch" in runner.load("s").best.code["packages"]
+
+
+@pytest.mark.filterwarnings("ignore")  # Optuna's own deprecations
+def test_optuna_searches_a_groups_rate_in_steps():
+    key = "optimizer.groups.0.lr_scale"
+    sweep = runner.sweep(
+        *(*own_experiment(), "train.steps=5", "optimizer.groups=[{match:'head.*',lr_scale:1}]"),
+        *(f"{key}=interval(1,10)", "hydra/sweeper=optuna", "hydra.sweeper.n_trials=4"),
+    )
+    assert len({run.score() for run in sweep.runs}) == 4 and list(sweep.verdict["best"]) == [key]
 
 
 @pytest.mark.filterwarnings("ignore")  # Optuna's own deprecations
