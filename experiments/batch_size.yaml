@@ -5,6 +5,8 @@ defaults:
 
 dataset:
   noise: 0.5
+optimizer:
+  lr: 0.08
 train:
   epochs: 5
 
@@ -22,4 +24,4 @@ hydra:
   sweeper:
     params:
       train.batch_size: 1,20,200,1000
-      seed: range(5)
+      seed: range(10)
