@@ -1,7 +1,7 @@
 """Every use of torch's private names. A new release of torch is checked here.
 
-None is needed for a right answer. A name is looked up only when it is used, and where one is missing
-the caller falls back: a stack to the plain loop, and oneDNN to torch's default product.
+None is needed for a right answer. A name is looked up only when it is used, and where one is
+missing the caller falls back: a stack to the plain loop, and oneDNN to torch's default product.
 """
 
 from collections.abc import Callable, Iterator

@@ -34,9 +34,11 @@ def recent_fall(curve: Array, parts: int = 10) -> float:
     """How far the mean of its last part is below that of every other, relative to its height."""
     if len(curve) < 2:
         return 0.0
-    *earlier, last = (part.mean() for part in np.array_split(curve, min(parts, len(curve))))
-    lowest = min(earlier)
-    return float((lowest - last) / (abs(lowest) or 1))
+    parts = min(parts, len(curve))
+    sizes = len(curve) // parts + (np.arange(parts) < len(curve) % parts)
+    means = np.add.reduceat(curve, sizes.cumsum() - sizes) / sizes
+    lowest = means[:-1].min()
+    return float((lowest - means[-1]) / (abs(lowest) or 1))
 
 
 def is_level(curve: Array) -> bool:

@@ -38,7 +38,7 @@ class StackedProblem(Problem, ABC):
 
     @abstractmethod
     def gradient(self, theta: Tensor, batch: Any) -> Tensor:
-        """Of each run's loss in training mode, (K, trainable). It updates the buffers in `theta`."""
+        """Of each run's loss in training mode, (K, trainable). It updates `theta`'s buffers."""
 
     @abstractmethod
     def scores(self, recipe: Recipe, theta: Tensor, source: Source) -> Scores:

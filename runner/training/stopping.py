@@ -34,7 +34,7 @@ Losses = TypeVar("Losses", float, Array)
 def watch(
     problem: Problem, recipe: Recipe, states: Sequence[State], new: Columns
 ) -> dict[int, int]:
-    """Update the states from T new history rows. Gives, by run, a row whose weights are to be kept."""
+    """Update the states from T new history rows. Gives, by run, a row whose weights to keep."""
     step = recipe.steps_of(new)  # (T, K)
     gradient_size = new.pop(GRADIENT_SIZE, np.full(step.shape, np.inf))
     count = len(step) - bool(step[-1, 0] % recipe.per_row)  # a longer run would not see that row
