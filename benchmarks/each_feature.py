@@ -12,6 +12,7 @@ import pyarrow.csv
 
 import runner
 from benchmarks.timing import RUNNER, call, header, process, row, secs
+from runner.store.checkpoints import Checkpoint
 
 
 def write_csv(path, rows):
@@ -109,8 +110,6 @@ def features():
 
 def checkpoints():
     """Timed inside the process: a difference between two processes would drown in noise."""
-    from runner.runs.stack import Stack  # imports torch, which would swell the others' memory
-
     header("Checkpoints", "Work", "Time", "Checkpoints", "Their share")
     cases = {
         "blobs, 512 rates, 400,000 epochs": "task=blobs train.epochs=400000 "
@@ -121,14 +120,14 @@ def checkpoints():
     for title, overrides in cases.items():
         spent = []
 
-        def timed(stack, spent=spent, real=Stack.checkpoint):
+        def timed(checkpoint, folder, spent=spent, real=Checkpoint.write):
             began = time.perf_counter()
-            real(stack)
+            real(checkpoint, folder)
             spent.append(time.perf_counter() - began)
 
         with (
             tempfile.TemporaryDirectory() as scratch,
-            mock.patch.object(Stack, "checkpoint", timed),
+            mock.patch.object(Checkpoint, "write", timed),
             mock.patch("runner.parallel.sharing.cores", lambda: 1),
         ):
             began = time.perf_counter()

@@ -29,15 +29,8 @@ def cluster():
         info = Path(scratch, "scheduler.json")
 
         def start(*arguments):
-            command = [
-                sys.executable,
-                "-m",
-                "dask",
-                *arguments,
-                "--scheduler-file",
-                info,
-                *LOOPBACK,
-            ]
+            options = "--scheduler-file", info, *LOOPBACK
+            command = [sys.executable, "-m", "dask", *arguments, *options]
             child = stack.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
             stack.callback(child.kill)
 

@@ -67,11 +67,7 @@ def search():
             np.savez(folder / "digits.npz", x=x, y=y)
             ours = process(
                 *(*RUNNER, "-m", *SEARCH, "sweep.prune=true", f"train.epochs={OPTUNA_EPOCHS}"),
-                *(
-                    "dataset=arrays",
-                    f"dataset.path={folder / 'digits.npz'}",
-                    f"dataset.seed={seed}",
-                ),
+                *("dataset=arrays", f"dataset.path={folder}/digits.npz", f"dataset.seed={seed}"),
                 *("model=custom", "model._target_=benchmarks.modules.mlp", "loss=cross_entropy"),
                 *("dataset.standardize=false", f"hydra.sweep.dir={folder / 'sweep'}"),
                 repeats=1,
