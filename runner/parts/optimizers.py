@@ -9,15 +9,15 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 
-from runner import usercode
 from runner.errors import UserError, listing
 from runner.keys import Fraction, Name, Positive, Size
-from runner.parts.part import Own, Part, Registry
+from runner.parts.part import Part, Registry
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
 Tensors: TypeAlias = "Mapping[str, Tensor]"
+Slots: TypeAlias = "Mapping[str, list[Tensor]]"  # each with a tensor for every parameter
 
 _USUAL_MOMENTUM = 0.9
 _MOST_MOMENTUM = 0.999
@@ -63,17 +63,15 @@ class Optimizer(Part, ABC):
         """What `update` needs of the runs' settings. It is worked out once, in float64."""
         return settings
 
-    def coefficients_like(self, theta: Tensor) -> Tensors:
-        """For one run, whose settings are this optimizer's own values."""
-        import torch
+    @abstractmethod
+    def step(self, parameters: list[Tensor], slots: Slots, taken: list[int]) -> None:
+        """The same update for one run's parameters, by torch's own function and so to its digits.
 
-        settings = {
-            key: torch.tensor(getattr(self, key), dtype=torch.float64) for key in self.per_run
-        }
-        return {name: value.to(theta.dtype) for name, value in self.coefficients(settings).items()}
+        Each has a gradient, and has been updated `taken` times before.
+        """
 
     def build(self, module: nn.Module, groups: list[dict[str, Any]], lr: float) -> list[Any]:
-        """The user's own optimizers. A built-in one has none, and steps by `update`."""
+        """The user's own optimizers. A built-in one has none, and has `step` instead."""
         return []
 
     def group_of(self, parameter: str) -> int:
@@ -162,6 +160,23 @@ class _Decaying(Optimizer):
         if self.weight_decay:
             gradient.addcmul_(theta, each["weight_decay"])
 
+    def _for_torch(self, *keys: str) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in keys} | {"maximize": False}
+
+
+def _gradients(parameters: list[Tensor]) -> list[Tensor]:
+    return [p.grad.to_dense() for p in parameters if p.grad is not None]
+
+
+def _has_complex(parameters: list[Tensor]) -> bool:
+    return any(p.is_complex() for p in parameters)
+
+
+def _counts(taken: list[int]) -> list[Tensor]:
+    import torch
+
+    return list(torch.tensor(taken, dtype=torch.float64))
+
 
 @OPTIMIZERS.add("sgd", "momentum")
 @dataclass(frozen=True, kw_only=True)
@@ -187,6 +202,12 @@ class Sgd(_Decaying):
             if self.nesterov:
                 direction = gradient.addcmul_(velocity, each["momentum"])
         theta.addcmul_(direction, each["lr"], value=-1)
+
+    def step(self, parameters: list[Tensor], slots: Slots, taken: list[int]) -> None:
+        from torch.optim.sgd import sgd
+
+        options = self._for_torch("lr", "weight_decay", "momentum", "nesterov")
+        sgd(parameters, _gradients(parameters), [*slots["velocity"]], dampening=0, **options)
 
     def decided(self, condition: float | None, flattens: bool) -> Optimizer:
         """Nesterov's choice. Where the loss flattens out it would overshoot without restarts."""
@@ -224,6 +245,7 @@ class Adam(_Decaying):
 
     per_run = ("lr", "clip", "weight_decay", "momentum", "beta2", "eps")
     slots = ("mean", "square")
+    decoupled_weight_decay = False
     settles = False
 
     def update(
@@ -238,6 +260,14 @@ class Adam(_Decaying):
         corrected_root = (square / correction2).sqrt_().add_(each["eps"])
         # theta -= lr * (mean / correction1) / corrected_root, without a copy of the mean
         theta.addcdiv_(mean, corrected_root.mul_(correction1 / each["lr"]), value=-1)
+
+    def step(self, parameters: list[Tensor], slots: Slots, taken: list[int]) -> None:
+        from torch.optim.adam import adam
+
+        options = self._for_torch("lr", "weight_decay", "eps", "beta2", "decoupled_weight_decay")
+        state = slots["mean"], slots["square"], list[Any](), _counts(taken)
+        options |= {"beta1": self.momentum, "has_complex": _has_complex(parameters)}
+        adam(parameters, _gradients(parameters), *state, amsgrad=False, **options)
 
     def coefficients(self, settings: Tensors) -> Tensors:
         beta1, beta2 = settings["momentum"], settings["beta2"]
@@ -254,6 +284,8 @@ class AdamW(Adam):
     """Adam, but its decay shrinks the parameters directly instead of joining the gradient."""
 
     weight_decay: Size | Literal["auto"] = _ADAMW_DECAY
+
+    decoupled_weight_decay = True
 
     def __post_init__(self) -> None:
         if self.weight_decay == "auto":  # it amounts to no penalty, so there is none to choose
@@ -289,54 +321,13 @@ class RmsProp(_Decaying):
             direction = slots["velocity"].mul_(each["momentum"]).add_(direction)
         theta.addcmul_(direction, each["lr"], value=-1)
 
+    def step(self, parameters: list[Tensor], slots: Slots, taken: list[int]) -> None:
+        from torch.optim.rmsprop import rmsprop
+
+        options = self._for_torch("lr", "weight_decay", "eps", "alpha", "momentum")
+        state = slots["square"], list[Any](), slots["velocity"], _counts(taken)
+        options["has_complex"] = _has_complex(parameters)
+        rmsprop(parameters, _gradients(parameters), *state, centered=False, **options)
+
     def coefficients(self, settings: Tensors) -> Tensors:
         return {**settings, "1 - alpha": 1 - settings["alpha"]}
-
-
-@OPTIMIZERS.add("custom")
-@dataclass(frozen=True, kw_only=True)
-class OwnOptimizer(Own, Optimizer):
-    """A `torch.optim` class, or a function that gives some. It has no rule for a stack."""
-
-    # Its YAML file lists these so that they need no +. Null keeps the class's own default.
-    momentum: Size | None = None
-    nesterov: bool | None = None
-    weight_decay: Size | None = None
-
-    per_run = ("lr", "clip")
-    slots = ()
-    settles = False  # for all that is known
-
-    def build(self, module: nn.Module, groups: list[dict[str, Any]], lr: float) -> list[Any]:
-        names = list(usercode.parameters(self.located("optimizer")))
-        takes_only_model = names[:1] == ["model"]
-        if takes_only_model and self.groups:
-            raise UserError(f"{self.target} makes its own groups. Remove optimizer.groups.")
-        own = [{key: value for key, value in g.items() if key != "clip"} for g in groups]
-        parameters = [] if takes_only_model else [own if self.groups else list(module.parameters())]
-        ours = self._listed | ({"model": module} if "model" in names else {})
-        try:
-            built = self.call("optimizer", *parameters, lr=lr, **ours)
-        except (TypeError, ValueError) as error:
-            raise UserError(f"optimizer._target_={self.target}: {error}. Change that.") from error
-        optimizers = list(built) if isinstance(built, list | tuple) else [built]
-        if not optimizers or not all(hasattr(each, "param_groups") for each in optimizers):
-            raise UserError(f"{self.target} must give a torch optimizer, or a list of them.")
-        return optimizers
-
-    def update(
-        self, theta: Tensor, gradient: Tensor, slots: Tensors, each: Tensors, count: Tensor | int
-    ) -> None:
-        raise TypeError(f"{self.target} takes its own steps; see `build`.")
-
-    @property
-    def penalty(self) -> float | None:
-        """Classes decay in different ways, so it is known only where there is no decay."""
-        taken = usercode.parameters(self.located("optimizer"))
-        default = taken["weight_decay"].default if "weight_decay" in taken else 0
-        return None if self.groups or self._listed.get("weight_decay", default) else 0.0
-
-    @property
-    def _listed(self) -> dict[str, Any]:
-        listed = {key: getattr(self, key) for key in ("momentum", "nesterov", "weight_decay")}
-        return {key: value for key, value in listed.items() if value is not None}

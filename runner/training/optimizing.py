@@ -19,7 +19,7 @@ from runner.training.state import Weights
 
 
 class BuiltIn(torch.optim.Optimizer):
-    """A built-in update rule, parameter by parameter. Torch's schedulers can drive it."""
+    """A built-in update rule. Torch's schedulers can drive it."""
 
     def __init__(self, rule: Optimizer, groups: list[dict[str, Any]]) -> None:
         # Optimizer.__init__ would import torch's compiler, which takes over a second.
@@ -30,18 +30,16 @@ class BuiltIn(torch.optim.Optimizer):
     def step(self) -> None:  # type: ignore[override]
         """As in torch, a parameter without a gradient is skipped."""
         for group in self.param_groups:
-            settings = {key: float(group[key]) for key in self.rule.per_run}
-            rule, each = replace(self.rule, **settings), {}  # type: ignore[arg-type]
-            for p in group["params"]:
-                if p.grad is None:
-                    continue
-                theta, gradient, state = _real(p), _real(p.grad.to_dense()), self.state[p]
+            parameters = [p for p in group["params"] if p.grad is not None]
+            states = [self.state[p] for p in parameters]
+            for p, state in zip(parameters, states, strict=True):
                 if not state:
-                    state |= {slot: torch.zeros_like(theta) for slot in rule.slots} | {"count": 0}
-                if theta.dtype not in each:
-                    each[theta.dtype] = rule.coefficients_like(theta)
+                    state |= {slot: torch.zeros_like(p) for slot in self.rule.slots} | {"count": 0}
+            slots = {slot: [state[slot] for state in states] for slot in self.rule.slots}
+            settings: dict[str, Any] = {key: float(group[key]) for key in self.rule.per_run}
+            replace(self.rule, **settings).step(parameters, slots, [s["count"] for s in states])
+            for state in states:
                 state["count"] += 1
-                rule.update(theta, gradient.clone(), state, each[theta.dtype], state["count"])
 
 
 class Optimizers:
@@ -128,7 +126,7 @@ class Optimizers:
                 p = self.parameters[name]
                 state = self.all[0].state[p]
                 state.setdefault("count", step)
-                state[slot] = value if slot == "count" else value.to(_real(p), copy=True)
+                state[slot] = value if slot == "count" else value.to(p, copy=True)
 
     def hidden_state(self) -> dict[str, str]:
         found = {} if self.built_in else hidden_state.of(self.all)
@@ -178,7 +176,3 @@ def _stepped(optimizer: Any, closure: Callable[[], Tensor], wants_closure: bool 
             return False
     optimizer.step(closure)
     return True
-
-
-def _real(tensor: Tensor) -> Tensor:
-    return torch.view_as_real(tensor) if tensor.is_complex() else tensor

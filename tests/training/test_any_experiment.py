@@ -204,3 +204,17 @@ def test_a_plateau_scheduler_sees_the_ranking_score():
 )
 def test_mistakes_are_named(refused, overrides, words):
     assert words in refused(*overrides)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "kind"),
+    [
+        ("optimizer=adamw", optim.AdamW),
+        ("optimizer=adam optimizer.weight_decay=0.1", partial(optim.Adam, weight_decay=0.1)),
+        ("optimizer=rmsprop optimizer.momentum=0.5", partial(optim.RMSprop, momentum=0.5)),
+        ("optimizer=sgd optimizer.momentum=0.5", partial(optim.SGD, momentum=0.5)),
+    ],
+)
+def test_a_single_run_has_torchs_very_digits(overrides, kind):
+    run = train(*line(), *overrides.split(), "optimizer.lr=0.01")
+    assert_same_weights(run.module(), on_vectors(lambda model: kind(model.parameters(), 0.01)), 0)
