@@ -31,7 +31,13 @@ def guard() -> Callable[..., Any]:
         text = fault()
         if text:
             raise ConnectionRefusedError(f"A Dask worker {text}. {fix}")
-        unpacked = pickle.loads(packed)
+        try:
+            unpacked = pickle.loads(packed)
+        except ModuleNotFoundError as error:
+            raise ConnectionRefusedError(
+                f"A Dask worker lacks {error.name}, which your code imports. Install it there, "
+                "or train here with cluster.address=null"
+            ) from error
         return unpacked(*arguments) if arguments else unpacked
 
     return task

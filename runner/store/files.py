@@ -87,7 +87,15 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 def write_tensors(path: Path, content: dict[str, Any]) -> None:
     import torch
 
-    write(path, lambda file: torch.save({"format": FORMAT, **content}, file))
+    def save(file: BinaryIO) -> None:
+        try:
+            torch.save({"format": FORMAT, **content}, file)
+        except RuntimeError as error:  # torch's writer fails to close, and hides what stopped it
+            if isinstance(error.__context__, KeyboardInterrupt | OSError):
+                raise error.__context__ from None
+            raise
+
+    write(path, save)
 
 
 def read_json(path: Path) -> dict[str, Any]:

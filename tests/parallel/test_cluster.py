@@ -91,7 +91,7 @@ def cluster(dask):
 
 @pytest.fixture(scope="module")
 def threaded(tmp_path_factory):
-    """The override for a cluster whose one worker has several threads, as Dask's have by default."""
+    """The override for a cluster whose one worker has several threads, as is Dask's default."""
     with dask_processes() as start:
         with chdir(tmp_path_factory.mktemp("cluster")):
             address = start_scheduler(start)
@@ -189,6 +189,15 @@ def test_a_worker_that_cannot_reach_the_files_says_so(cli, threaded):
     assert not list(Path("s").glob("*/result.json"))
     assert cli("resume", "s", "cluster.address=null")[0] == 0
     assert cli(*sweep, f"+dataset.file={Path('rows.npy').absolute()}")[0] == 0
+
+
+def test_a_package_that_a_worker_lacks_is_named(cli, threaded, monkeypatch):
+    Path("site").mkdir()
+    Path("site/library.py").write_text("import torch\nclass Net(torch.nn.Linear): pass")
+    monkeypatch.syspath_prepend(Path("site").absolute())
+    status, _, err = cli("model=custom", "model._target_=library.Net", threaded)
+    assert status == 1 and "A Dask worker lacks library" in err
+    assert not list(Path().rglob("result.json"))
 
 
 def test_an_unreachable_scheduler_is_a_clear_error(refused, monkeypatch):

@@ -1,3 +1,4 @@
+import io
 import json
 import pickle
 import shutil
@@ -13,7 +14,7 @@ from support import curve, planned, read_events, train, train_all
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 import runner
-from runner.store import events, folders
+from runner.store import events, files, folders
 
 
 def test_tensorboard_reads_back_every_history_column():
@@ -90,6 +91,19 @@ def test_awkward_values_give_short_flat_distinct_names():
     assert len(set(names)) == 8 and all(
         len(name) <= 72 and not set(name) & set("/=[]") for name in names
     )
+
+
+@pytest.mark.parametrize("stop", [KeyboardInterrupt, OSError])
+def test_what_stops_the_writing_of_tensors_is_not_taken_for_a_runs_fault(monkeypatch, stop):
+    class Stopping(io.BytesIO):
+        def write(self, content):
+            if len(content) == 4000:
+                raise stop
+            return super().write(content)
+
+    monkeypatch.setattr(Path, "open", lambda *_: Stopping())
+    with pytest.raises(stop):
+        files.write_tensors(Path("a.pt"), {"a": torch.zeros(1000)})
 
 
 class Trap:

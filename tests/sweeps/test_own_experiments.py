@@ -122,12 +122,12 @@ def test_a_search_is_pruned_in_steps(cli):
         ("nn.Dropout(0.1)", "nn.Dropout(0.5)", "mine.Net"),
         ("width=8", "width=9", "mine.Net"),
         ("(logits, y)", "(logits, y, label_smoothing=0.1)", "mine.objective"),
-        ("    return {\"loss\"", "    loss = loss.clamp(min=0.55)\n    return {\"loss\"", "mine.objective"),
+        ("(logits, y)", "(logits, y).clamp(min=0.55)", "mine.objective"),
         ("size=0.1", "size=0.2", "mine.augmented"),
         ("Points(24)", "Points(25)", "mine.augmented"),
     ],
     ids=["layer", "dropout", "shape", "loss", "only-when-trained", "augmentation", "rows"],
-)  # fmt: skip
+)
 def test_changed_code_is_refused_by_name(cli, refused, old, new, named):
     launch(cli, "s", "augmented", "train.steps=20", *OBJECTIVE, "optimizer.lr=0.03,0.1")
     edit(old, new)
