@@ -12,7 +12,6 @@ import pyarrow.csv
 
 import runner
 from benchmarks.timing import RUNNER, call, header, process, row, secs
-from runner.store.checkpoints import Checkpoint
 
 
 def write_csv(path, rows):
@@ -110,6 +109,8 @@ def features():
 
 def checkpoints():
     """Timed inside the process: a difference between two processes would drown in noise."""
+    from runner.store.checkpoints import Checkpoint  # its torch would swell the others' memory
+
     header("Checkpoints", "Work", "Time", "Checkpoints", "Their share")
     cases = {
         "blobs, 512 rates, 400,000 epochs": "task=blobs train.epochs=400000 "
