@@ -26,7 +26,7 @@ from runner.training.size import BLOCK_VALUES
 from runner.training.state import State, Weights
 from runner.training.stopping import GRADIENT_SIZE
 
-_CACHE_VALUES = 2**17  # outputs that fit a core's cache while they are worked on
+_CACHE_VALUES = 2**19  # outputs that stay in the cache while they are worked on
 _SHARING_RUNS = 32  # enough to share the cost of reading rows that overflow the cache anyway
 
 

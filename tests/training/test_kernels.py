@@ -68,6 +68,7 @@ def test_every_part_gives_torchs_numbers(group, keys, kind, compiled):
         {"train": {"batch_size": None, "epochs": 25, "log_every": 10}},
         {"train": {"shuffle": False}, "loss": {"reduction": "sum"}},
         {"optimizer": {"name": "adam", "clip": 0.3, "momentum": 0}},
+        {"optimizer": {"groups": [{"match": "bias", "lr_scale": 3}]}, "scheduler": "cosine"},
         {"optimizer": {"momentum": "auto", "nesterov": True}, "train": {"batch_size": None}},
         {"train": {"patience": 2, "epochs": 60}, "optimizer": {"momentum": 0.95}},
     ],
