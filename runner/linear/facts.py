@@ -105,7 +105,7 @@ class LinearFacts(Facts):
 
     def floor_and_goal(self, recipe: Recipe) -> tuple[float, float]:
         solution = self.solution(recipe)
-        floor = solution.objective * self.problem.unit
+        floor = float(solution.objective * self.problem.unit)  # a stored state holds no NumPy
         if not solution.separable:
             return floor, math.nan
         share = _PARTLY_SEPARATED if floor else _WHOLLY_SEPARATED

@@ -135,6 +135,7 @@ def test_the_l1_optimum_spares_the_bias(decay):
     run = train(*table(x, y), *ALL_ROWS, *untrained, "loss=l1")
     peer = SVR(kernel="linear", C=1 / (decay * 80), epsilon=0, tol=1e-9).fit(x, y)
     assert optimum_of(run) == pytest.approx(np.append(peer.coef_, peer.intercept_), abs=1e-3)
+    assert runner.resume(run.folder.parent, "train.epochs=1").runs[0].epochs == 1
 
 
 def test_auto_spares_each_bias_of_an_mlp():
