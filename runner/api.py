@@ -13,6 +13,7 @@ from runner.config.compose import Composer
 from runner.config.dictionaries import Overrides, as_strings
 from runner.config.overrides import quoted
 from runner.data.load import GIVEN_DATA
+from runner.data.own import is_torch_data
 from runner.errors import UserError
 from runner.results import LoneModel, RunResult, SweepResult
 from runner.sweeps.request import Request
@@ -72,6 +73,11 @@ def _launch(
     overrides: Sequence[Overrides], multirun: bool, data: Any, target: str | None
 ) -> RunResult | SweepResult:
     arguments = as_strings(overrides, sweep=multirun)
+    if is_torch_data(data):
+        raise UserError(
+            "data= takes arrays or a data frame, which can be stored. For a Dataset, a loader or "
+            "your own splits, use task=custom dataset._target_=MODULE.FUNCTION."
+        )
     if target is not None:
         arguments.append(f"dataset.target={quoted(str(target))}")
     with tempfile.TemporaryDirectory() as scratch, usercode.outside_callers_modes():

@@ -177,6 +177,10 @@ def small():
     return nn.Sequential(OrderedDict(body=nn.Linear(5, 6), bend=nn.Tanh(), head=nn.Linear(6, 3)))
 
 
+def scripted():
+    return torch.jit.script(small())
+
+
 def pruned():
     model = small()
     prune.l1_unstructured(model.body, "weight", 0.3)

@@ -58,6 +58,11 @@ def is_as_given(config: Config, options: RowOptions) -> bool:
     return bool(config.model.code) and not asked
 
 
+def is_torch_data(value: Any) -> bool:
+    """A Dataset, a loader, or splits of any form."""
+    return _has_splits(value) or (_is_dataset(value) and not hasattr(value, "shape"))
+
+
 def _has_splits(value: Any) -> bool:
     return isinstance(value, Mapping) and "train" in value
 
@@ -88,7 +93,7 @@ def _has_one_target(pair: Any, config: Config) -> bool:
     from runner.tables import frames
 
     x, y = pair
-    if any(_is_dataset(each) and not hasattr(each, "shape") for each in (x, y)):
+    if is_torch_data(x) or is_torch_data(y):
         raise UserError("To give your own splits, return {'train': ..., 'val': ..., 'test': ...}.")
     is_nested = isinstance(x, tuple) or (
         isinstance(x, Mapping) and any(map(_is_dataset, x.values()))

@@ -93,13 +93,10 @@ def outputs_on(objective: Objective, batch: Batch, precision: str | None) -> tup
     with usercode.seeded(0), torch.enable_grad(), autocast(objective.factory.device, precision):
         try:
             output = loss.outputs_of(model.module, x, target)
-        except RuntimeError as error:
-            if not (isinstance(x, Tensor) and "type" in str(error)) or x.dtype == torch.float32:
-                raise
-            raise UserError(
-                f"{name} does not take inputs of {x.dtype}, as they are given: {error}. Convert "
-                "them, or for arrays add dataset.standardize=true."
-            ) from error
+        except (RuntimeError, TypeError) as error:
+            if fix := _fix_for(x, error):
+                raise UserError(f"{name} does not take its inputs as given: {error}. {fix}") from error
+            raise
     if not loss.takes_any_target and not (
         isinstance(output, Tensor) and isinstance(target, Tensor)
     ):
@@ -110,6 +107,15 @@ def outputs_on(objective: Objective, batch: Batch, precision: str | None) -> tup
             "Use loss=objective, with a function of (model, batch)."
         )
     return output, target
+
+
+def _fix_for(x: Any, error: Exception) -> str | None:
+    if not isinstance(x, Tensor):
+        return "They have several parts. Use loss=objective, with a function of (model, batch)."
+    if "type" not in str(error) or x.dtype == torch.float32:
+        return None
+    key = "train.dtype=float32" if x.is_floating_point() else "for arrays dataset.standardize=true"
+    return f"Convert them from {x.dtype}, or add {key}."
 
 
 def is_squashed(output: Tensor) -> bool:

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -27,7 +28,7 @@ class Tracked:
         self.training: bool | None = None
         self.left_in_eval = list(_left_in_eval(module))
         for name, tensor in frozen.items():
-            module.get_parameter(name).data = tensor
+            _part(module, name).data = tensor
         self.built = {
             name: hidden_state.summary(value)
             for name, value in self._own_values().items()
@@ -144,7 +145,7 @@ def values_of(module: nn.Module) -> dict[str, Any]:
 def assign(module: nn.Module, name: str, value: Any) -> None:
     """In place where the shape allows, so that whatever shares the tensor follows."""
     path, _, key = name.rpartition(".")
-    layer = module.get_submodule(path)
+    layer = _part(module, path)
     own = getattr(layer, key, None)
     if isinstance(own, Tensor) and isinstance(value, Tensor) and own.shape == value.shape:
         own.copy_(value)
@@ -154,6 +155,11 @@ def assign(module: nn.Module, name: str, value: Any) -> None:
         setattr(layer, key, value.to(next(module.parameters()).device, copy=True))
     else:
         setattr(layer, key, value)
+
+
+def _part(module: nn.Module, path: str) -> Any:
+    """Unlike `get_submodule`, this serves scripted modules too."""
+    return attrgetter(path)(module) if path else module
 
 
 def _left_in_eval(module: nn.Module) -> Iterator[nn.Module]:
