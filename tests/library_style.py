@@ -1,5 +1,6 @@
 """Data, modules, losses and optimizers in the manner of well-known libraries."""
 
+import warnings
 from collections import OrderedDict, UserDict, namedtuple
 from dataclasses import dataclass
 
@@ -178,7 +179,8 @@ def small():
 
 
 def scripted():
-    return torch.jit.script(small())
+    with warnings.catch_warnings(action="ignore"):  # that it is deprecated
+        return torch.jit.script(small())
 
 
 def pruned():

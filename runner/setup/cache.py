@@ -11,7 +11,7 @@ from runner.data.own import OwnData
 from runner.data.prepared import Data
 from runner.linear import penalty
 from runner.linear.penalty import Penalty
-from runner.setup import of_batches, of_table, same_data
+from runner.setup import of_batches, of_module, of_network, same_data
 from runner.setup.setup import Setup
 from runner.setup.table_tensors import whitens
 from runner.store.plan import PlannedRun
@@ -66,7 +66,14 @@ def _built(config: Config, data: Data | OwnData, chosen: Penalty | None) -> Setu
         return replace(setup, chosen=chosen or penalty.for_network(setup.problem.train.rows))
     if config.optimizer.wants_penalty:
         return _with_penalty(config, data, chosen)
-    return of_table.setup_of(config, data)
+    return _of_table(config, data)
+
+
+def _of_table(config: Config, data: Data, spares_bias: bool = False) -> Setup:
+    network = data.model.network(len(data.x["train"]), data.schema.outputs)
+    if network is None or data.loss.takes_model:
+        return of_module.setup_of(config, data)
+    return of_network.setup_of(config, data, network, spares_bias)
 
 
 def _with_penalty(config: Config, data: Data, chosen: Penalty | None) -> Setup:
@@ -75,7 +82,7 @@ def _with_penalty(config: Config, data: Data, chosen: Penalty | None) -> Setup:
     def penalised(decay: float, rows: Data) -> Setup:
         optimizer = config.optimizer.with_penalty(decay)
         spares_bias = decay > 0 and penalty.spares_bias(config, rows)
-        return of_table.setup_of(replace(config, optimizer=optimizer), rows, spares_bias)
+        return _of_table(replace(config, optimizer=optimizer), rows, spares_bias)
 
     setup = None
     if chosen is None and (not data.model.linear or data.loss.takes_model):

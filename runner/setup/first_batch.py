@@ -95,7 +95,9 @@ def outputs_on(objective: Objective, batch: Batch, precision: str | None) -> tup
             output = loss.outputs_of(model.module, x, target)
         except (RuntimeError, TypeError) as error:
             if fix := _fix_for(x, error):
-                raise UserError(f"{name} does not take its inputs as given: {error}. {fix}") from error
+                raise UserError(
+                    f"{name} does not take its inputs as given: {error}. {fix}"
+                ) from error
             raise
     if not loss.takes_any_target and not (
         isinstance(output, Tensor) and isinstance(target, Tensor)

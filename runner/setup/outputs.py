@@ -42,11 +42,8 @@ def meaning_of(
                 "loss=cross_entropy."
             )
         return loss, Meaning(scaling, 2 if loss.targets.are_classes else None)
-    if (
-        shape == target.shape
-        or shape[:1] + shape[2:] == target.shape
-        or (len(shape) == 2 and target.numel() == shape[0])
-    ):
+    one_a_row = len(shape) == 2 and target.numel() == shape[0]
+    if one_a_row or target.shape in (shape, shape[:1] + shape[2:]):
         axis = 1  # as in torch
     elif shape[:-1] == target.shape:
         axis = len(shape) - 1

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from runner import steppers
@@ -19,6 +20,7 @@ from runner.setup.first_batch import FirstBatch
 from runner.stacking import check
 from runner.stacking.problem import StackedProblem
 from runner.stacking.vmapped import runs_in_a_block
+from runner.training.objective import prepared
 from runner.training.problem import Problem
 from runner.training.recipe import Recipe
 from runner.training.state import State
@@ -67,11 +69,8 @@ class Setup:
         if not (self.first_batch and self.model.code and self.problem.objective.gives_outputs):
             return None
         x = self.first_batch.batch[0]
-        return (
-            x[:2].cpu().to(self.problem.objective.factory.dtype if x.is_floating_point() else None)
-            if isinstance(x, Tensor)
-            else None
-        )
+        dtype = self.problem.objective.factory.dtype
+        return prepared(x[:2], torch.device("cpu"), dtype) if isinstance(x, Tensor) else None
 
     def first_state(self, recipe: Recipe, seed: int) -> State:
         floor, goal = self.facts.floor_and_goal(recipe)
@@ -83,10 +82,8 @@ class Setup:
         reason = steppers.why_plain(problem, recipe)
         if reason or isinstance(problem, StackedProblem):
             return problem, reason
-        if (
-            runs_in_a_block(size.width, size.parameters, recipe, problem.block_values)
-            < _FEWEST_RUNS
-        ):
+        fitting = runs_in_a_block(size.width, size.parameters, recipe, problem.block_values)
+        if fitting < _FEWEST_RUNS:
             return problem, f"a step of {self.model} is large enough to be quicker by itself"
         if recipe.batching not in self._vmapped:
             assert self.first_batch

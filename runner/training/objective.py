@@ -1,7 +1,8 @@
 """What is minimised: a module, and the loss that it has on a batch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +23,17 @@ class Objective:
     gives_outputs: bool = True  # whether its loss compares one tensor of outputs with a target
     gathers: bool = True  # whether those of a whole split are scored together
     needs_grad: bool = False  # even to be scored, as a loss of derivatives does
+
+    @classmethod
+    def of(cls, factory: Factory, loss: Loss, model_code: str | None, batch: Batch) -> "Objective":
+        """Before anything is known of the outputs. Lazy layers take their sizes from `batch`."""
+        code = " or ".join(filter(None, (model_code, loss.code))) or None
+        objective = cls(factory, loss, code, gives_outputs=False, gathers=False)
+        first_call = partial(objective._call_module, batch)
+        return replace(objective, factory=replace(factory, first_call=first_call))
+
+    def _call_module(self, batch: Batch, module: nn.Module) -> object:
+        return self(module, batch) if self.loss.takes_model else module(self.prepared(batch)[0])
 
     def __call__(self, module: nn.Module, batch: Batch) -> dict[str, Tensor]:
         """The loss, and any scores that come with it."""

@@ -34,12 +34,8 @@ class PlainRun:
     def __init__(
         self, problem: Problem, recipe: Recipe, state: State, model: Tracked, draws: Draws
     ) -> None:
-        self.objective, self.recipe, self.state, self.model = (
-            problem.objective,
-            recipe,
-            state,
-            model,
-        )
+        self.objective, self.recipe = problem.objective, recipe
+        self.state, self.model = state, model
         with usercode.drawing_from(draws):
             self.optimizers = Optimizers(recipe, model.module, state.settings, problem.judged[1])
             self.draws = usercode.draws()
