@@ -79,21 +79,9 @@ def paint(orders: Orders) -> Pictures:
     return pictures
 
 
-def _rehearsal() -> "Chart":
-    """The first picture is slow, as it loads the fonts and whatever draws each kind of mark."""
-    import numpy as np
-
-    from runner.display.charts.marks import Axis, Chart, Dots, Line, Mark, Region
-
-    x = np.array([1.0, 2.0])
-    marks: list[Mark] = [Line(x, x, "#000", "line"), Dots(x, x, "#000", "dots")]
-    marks.append(Region(x, x, x - x[:, None], "#000", outlined=True))
-    return Chart("Rehearsal", Axis("epoch", 0, 1), Axis("loss", 0.1, 10, log=True), marks)
-
-
 def _serve() -> None:
     gc.set_threshold(200_000)  # as in cli.py: imports make many objects that never die
-    paint([([_rehearsal()], False)])
+    paint([])  # imports matplotlib
     pickle.dump(paint(pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
     sys.stdout.flush()
     os._exit(0)  # the command is waiting for the output to close, and there is nothing to tidy

@@ -191,6 +191,14 @@ def test_side_by_side_shows_that_the_data_changed_and_what_auto_chose(cli):
     assert "<td>optimizer.lr" + "".join(f"<td>{run.lr:.10g} (auto)" for run in runs) in html
 
 
+def test_a_study_is_titled_by_its_name_and_each_picture_has_a_caption(visit):
+    sweep = runner.sweep("experiment=overfitting", "train.epochs=5", "seed=0")
+    page = visit(sweep.folder / "report.html")
+    assert page.title() == page.locator("h1").inner_text() == "Overfitting"
+    captions = page.locator(".lesson figcaption").all_inner_texts()
+    assert len(captions) == 6 and all(captions) and "held-out" not in page.inner_text("body")
+
+
 def test_users_text_stays_text_and_the_page_says_that_it_has_their_rows(visit, real_pictures):
     x = np.linspace(0, 1, 30)
     table = write_table("t.csv", **{NASTY: x, "y": np.where(np.sin(9 * x) > 0, NASTY, "no")})

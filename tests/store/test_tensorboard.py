@@ -23,6 +23,8 @@ from runner.analysis.result import Result
 from runner.store import tensorboard
 from runner.store.runs import Writer
 
+pytestmark = pytest.mark.usefixtures("blank_pictures")
+
 BROWSERS = "chromium", "chromium-browser", "google-chrome"
 CHROMIUM = next(filter(None, map(shutil.which, BROWSERS)), None)
 OVERFITS = (
@@ -178,7 +180,11 @@ def test_running_servers_follow_live_curves_and_a_resume(logs, boards):
     for count in (4, 9):
         writer.publish({name: values[:count] for name, values in rows.items()}, state)
         all_show(list(range(count)))
-    assert all(board.rows("live")[0]["dataset"] == "plane" for board in boards.values())
+    shown = [board.rows("live")[0] for board in boards.values()]
+    assert all((row["dataset"], row["(run finished)"]) == ("plane", 0) for row in shown)
+    tensorboard.end(logs / "live", run, rows, Result("finished", 8, metrics={"train_loss": 1}))
+    for board in boards.values():
+        wait_for(lambda board=board: board.rows("live")[0].get("(run finished)") == 1, 20)
     runner.resume(logs / "single", "train.epochs=8")
     loss = runner.load(logs / "single").metrics["train_loss"]
     for board in boards.values():
