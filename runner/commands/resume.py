@@ -83,7 +83,8 @@ def _next_step(folder: Path, runs: list[PlannedRun]) -> str:
         return f"Training ended before its last {unit}, so more {unit}s would change nothing."
     if any(map(_why_budget_is_fixed, runs)):
         return f"To train for longer, start again with more {unit}s."
-    return f"To train for longer, add {train.budget_key}=N, with N above {train.budget}."
+    longest = max(budget_in(run.tree)[1] for run in runs)
+    return f"To train for longer, add {train.budget_key}=N, with N above {longest}."
 
 
 def _why_budget_is_fixed(run: PlannedRun) -> str | None:

@@ -1,5 +1,6 @@
 """Trains stacks on a Dask cluster. Workers return tensors, and the driver writes every file."""
 
+import multiprocessing
 import sys
 import warnings
 from collections import Counter
@@ -34,10 +35,7 @@ except ImportError as error:
 
 _CONNECT_SECONDS = 4
 _SLICE_SECONDS = 2.0
-_OWN_FILES = (
-    "Workers read such files themselves, so each needs them under the same absolute path. "
-    "Or add cluster.address=null, to train here."
-)
+_OWN_FILES = "Workers read your files themselves, so each needs them under the same absolute path"
 
 
 class _OutOfReach(ConnectionError):
@@ -84,7 +82,8 @@ class Cluster:
             raise
         except _OutOfReach as error:
             trainer.save_unfinished()
-            raise Unfinished(f"A Dask worker {error}. {_OWN_FILES}", trainer.folder) from error
+            reason = f"A Dask worker {error}, or else add cluster.address=null to train here."
+            raise Unfinished(reason, trainer.folder) from error
 
     def _submit(self, stack: Stack) -> Future[Slice]:
         problem = stack.problem
@@ -139,18 +138,24 @@ def _train(slices: Slices, code: dict[str, Callable[..., Any]], problem: Problem
         try:
             return slices.train(problem, _SLICE_SECONDS, sent=True)
         except (FileNotFoundError, PermissionError) as error:
-            raise _OutOfReach(f"cannot read a file that your code needs ({error})") from error
+            raise _OutOfReach(f"cannot read a file ({error}). {_OWN_FILES}") from error
 
 
 def _make_datasets(problem: Problem) -> None:
     """The function has worked on the driver, so whatever it raises is this machine's fault."""
     for source in problem.sources.values():
-        if isinstance(source, DatasetSource | LoaderSource):
-            try:
-                source.function.split(source.split)
-            except Exception as error:
-                cause = f"{type(error).__name__}: {error}"
-                raise _OutOfReach(f"cannot call {source.function.name} ({cause})") from error
+        if not isinstance(source, DatasetSource | LoaderSource):
+            continue
+        name = source.function.name
+        try:
+            made = source.function.split(source.split)
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise _OutOfReach(f"cannot call {name} ({cause}). {_OWN_FILES}") from error
+        if getattr(made, "num_workers", 0) and multiprocessing.current_process().daemon:
+            raise _OutOfReach(
+                f"cannot start the processes of {name}'s loader. Start the workers with --no-nanny"
+            )
 
 
 @contextmanager

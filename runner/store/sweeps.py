@@ -75,13 +75,14 @@ def summary(verdict: Verdict) -> list[dict[str, object]]:
     """A row for each run, best first, all with the same columns."""
     keys = dict.fromkeys(key for run in verdict.runs for key in run.values)
     metrics = dict.fromkeys(name for run in verdict.runs for name in run.result.metrics)
+    counts = sorted({f"{run.result.unit}s" for run in verdict.runs})  # epochs, steps or both
     return [
         {
             "run": run.name,
             **{key: _cell(run.values[key]) if key in run.values else None for key in keys},
             "status": run.result.status,
             **{name: run.result.metrics.get(name) for name in metrics},
-            f"{run.result.unit}s": run.result.length,
+            **{count: getattr(run.result, count) for count in counts},
             "lr": run.result.lr,
             "diagnosis": run.result.diagnosis,
             "rank": verdict.ranks[run.name],

@@ -244,6 +244,13 @@ def test_a_refused_extension_keeps_the_finished_run(refused):
     assert runner.resume(run.folder, "train.epochs=4").epochs == 4
 
 
+def test_the_hint_for_more_epochs_counts_a_run_that_has_gone_further(cli):
+    sweep = runner.sweep("train.epochs=5", "seed=1,2")
+    runner.resume(sweep.folder / "1_seed-2", "train.epochs=9")
+    assert cli("resume", sweep.folder)[0] == 0
+    assert "with N above 9." in cli("resume", sweep.folder)[1]
+
+
 def test_a_sweep_over_epochs_cannot_be_extended(refused):
     folder = train_all("train.epochs=2,3")[0].folder.parent
     assert "compares" in refused("resume", folder, "train.epochs=9")

@@ -15,6 +15,7 @@ from support import (
     ROOT,
     assert_same_histories,
     own_experiment,
+    planned,
     read_csv,
     spawn,
     wait_for,
@@ -22,6 +23,10 @@ from support import (
 )
 
 import runner
+from runner import usercode
+from runner.data.load import Loader
+from runner.parallel.cluster import _make_datasets
+from runner.setup.cache import Setups
 
 pytestmark = pytest.mark.usefixtures("blank_pictures")
 
@@ -166,6 +171,7 @@ ON_A_CLUSTER = {
     "built-in": f"task=moons model.dropout=0.2 {SIZES}",
     "nested": f"{OWN}augmented +dataset.transform._target_=mine.Jitter {SIZES}",
     "objective": f"{OWN}loaders loss=objective loss._target_=mine.objective seed=0,1",
+    "processes": f"{OWN}loaders +dataset.workers=1 seed=0,1",
     "callback": f"{OWN}stream callbacks=[mine.log_head] seed=0,1",
     "optimizer": f"{OWN}loaders optimizer=custom optimizer._target_=mine.adamax seed=0,1",
 }
@@ -189,6 +195,15 @@ def test_a_worker_that_cannot_reach_the_files_says_so(cli, threaded):
     assert not list(Path("s").glob("*/result.json"))
     assert cli("resume", "s", "cluster.address=null")[0] == 0
     assert cli(*sweep, f"+dataset.file={Path('rows.npy').absolute()}")[0] == 0
+
+
+def test_a_worker_under_a_nanny_says_that_it_cannot_start_a_loaders_processes(monkeypatch):
+    (run,) = planned(*own_experiment("loaders"), "+dataset.workers=1")
+    usercode.search_in(Path.cwd())
+    problem = Setups(Loader(Path.cwd())).get(run.config).problem
+    monkeypatch.setattr("multiprocessing.process.BaseProcess.daemon", True)
+    with pytest.raises(ConnectionError, match="--no-nanny"):
+        _make_datasets(problem)
 
 
 def test_a_package_that_a_worker_lacks_is_named(cli, threaded, monkeypatch):

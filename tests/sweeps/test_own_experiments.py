@@ -80,6 +80,12 @@ def test_more_steps_and_more_values_give_the_runs_of_one_launch(cli, refused, na
             assert curve(run.folder, "head")[0] == [0, 10, 20, 30, 40, 50]
 
 
+def test_a_summary_tells_epochs_from_steps(cli):
+    launch(cli, "s", "augmented", "train.epochs=1", "train.steps=null,25")
+    counts = {(row["epochs"], row["steps"]) for row in read_csv("s/summary.csv")}
+    assert counts == {("1", "10"), ("2", "25")}
+
+
 def test_a_loader_that_cannot_be_replayed_is_named(cli, interrupted_from):
     with interrupted_from(33):
         launch(cli, "s", "unseeded", *STEPS, RATES)
