@@ -195,6 +195,29 @@ def orthogonal():
     return model
 
 
+def spectral():
+    """Until its first call, the layer's `weight` shares the memory of `weight_orig`."""
+    model = small()
+    nn.utils.spectral_norm(model.body)
+    return model
+
+
+class WarmingUp(nn.Linear):
+    def __init__(self):
+        super().__init__(5, 3)
+        self.progress = {"steps": 0}
+
+    def get_extra_state(self):
+        return self.progress
+
+    def set_extra_state(self, state):
+        self.progress = state
+
+    def forward(self, x):
+        self.progress["steps"] += self.training
+        return super().forward(x) * min(1, (1 + self.progress["steps"]) / 20)
+
+
 class Checkpointed(nn.Module):
     def __init__(self):
         super().__init__()

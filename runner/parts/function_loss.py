@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import torch
@@ -239,7 +240,7 @@ class ObjectiveLoss(_UsersLoss):
                 "scalars that has it under 'loss'."
             )
         for key, value in scores.items():
-            tensor = torch.tensor(value) if isinstance(value, int | float) else value
+            tensor = torch.tensor(float(value)) if isinstance(value, Real) else value
             if not isinstance(tensor, Tensor) or tensor.numel() != 1:
                 found = f"shape {tuple(value.shape)}" if hasattr(value, "shape") else repr(value)
                 raise UserError(

@@ -168,9 +168,9 @@ def _load(model: SharedModel, module: nn.Module) -> None:
         is_buffer = name not in parameters and isinstance(value, Tensor) and not is_lazy
         if is_buffer and (name not in own or own[name].shape != value.shape):
             assign(module, name, value)
-    module.load_state_dict(stored, strict=not model.model.code)
     for name, value in model.extras.items():
         assign(module, name, value)
+    module.load_state_dict(stored, strict=not model.model.code)
 
 
 def _precision(model: SharedModel) -> torch.dtype:

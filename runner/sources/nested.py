@@ -20,9 +20,15 @@ def tensors_in(batch: Batch) -> Iterator[Tensor]:
             yield from tensors_in(inner)
 
 
+def _held_by(batch: Batch) -> Iterator[Tensor]:
+    """A batch of the user's own class has its tensors as attributes."""
+    is_nesting = isinstance(batch, Tensor | Mapping | list | tuple)
+    return tensors_in(batch if is_nesting else getattr(batch, "__dict__", ()))
+
+
 def rows_in(batch: Batch) -> int:
     """The length of its first tensor."""
-    return next((len(tensor) for tensor in tensors_in(batch) if tensor.dim()), 1)
+    return next((len(tensor) for tensor in _held_by(batch) if tensor.dim()), 1)
 
 
 def mapped(change: Callable[[Tensor], Tensor], batch: Batch) -> Batch:
@@ -43,7 +49,7 @@ def mapped(change: Callable[[Tensor], Tensor], batch: Batch) -> Batch:
 def digest(batch: Batch) -> list[float]:
     """Two numbers that tell batches apart, but that rounding barely moves. See `agree`."""
     size, projection = 0.0, 0.0
-    for tensor in tensors_in(batch):
+    for tensor in _held_by(batch):
         values = torch.view_as_real(tensor) if tensor.is_complex() else tensor
         values = values.detach().to_dense().flatten().cpu().double().nan_to_num(0, 0, 0)
         size += float(values.norm())

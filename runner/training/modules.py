@@ -16,6 +16,8 @@ from runner.parts import hidden_state
 from runner.sources.nested import mapped
 from runner.training.state import Weights
 
+_EXTRA_STATE = "_extra_state"  # a module's `get_extra_state()`, as its state_dict names it
+
 
 class Tracked:
     """A module, with a record of how it was built."""
@@ -32,7 +34,7 @@ class Tracked:
         self.built = {
             name: hidden_state.summary(value)
             for name, value in self._own_values().items()
-            if not _trains(value) and name not in varying
+            if not (_trains(value) or name in varying or name.endswith(_EXTRA_STATE))
         }
 
     def set_mode(self, training: bool) -> None:
@@ -59,8 +61,10 @@ class Tracked:
         return mapped(lambda tensor: tensor.detach().to("cpu", copy=True), self.changed())
 
     def load(self, weights: Weights) -> None:
-        for name, value in weights.items():
-            assign(self.module, name, value)
+        """Parameters come last, as an attribute may share one's memory until the first call."""
+        parameters = dict(self.module.named_parameters())
+        for name in sorted(weights, key=parameters.__contains__):
+            assign(self.module, name, weights[name])
 
     def frozen(self) -> dict[str, Tensor]:
         """The parameters that another module of this seed would have too."""
@@ -138,6 +142,10 @@ def values_of(module: nn.Module) -> dict[str, Any]:
             is_tensor = isinstance(value, Tensor) and not isinstance(value, nn.Parameter)
             if is_tensor or (type(value) in (bool, int, float) and key != "training"):
                 values[f"{prefix}.{key}".removeprefix(".")] = value
+        if type(layer).get_extra_state is not nn.Module.get_extra_state:
+            extra = layer.get_extra_state()
+            if hidden_state.is_storable(extra):
+                values[f"{prefix}.{_EXTRA_STATE}".removeprefix(".")] = extra
     return values
 
 
@@ -147,7 +155,9 @@ def assign(module: nn.Module, name: str, value: Any) -> None:
     path, _, key = name.rpartition(".")
     layer = _part(module, path)
     own = getattr(layer, key, None)
-    if isinstance(own, Tensor) and isinstance(value, Tensor) and own.shape == value.shape:
+    if key == _EXTRA_STATE:
+        layer.set_extra_state(copy.deepcopy(value))
+    elif isinstance(own, Tensor) and isinstance(value, Tensor) and own.shape == value.shape:
         own.copy_(value)
     elif isinstance(own, nn.Parameter):
         raise Unrepeatable(f"The model's {name} no longer has its stored shape. Restore its code.")

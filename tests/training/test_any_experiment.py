@@ -59,6 +59,8 @@ def of_each_token(logits, ids):
         ("tokens", "TiedLanguageModel", "cross_entropy", of_each_token, True),
         ("vectors", "pruned", "mse", functional.mse_loss, False),
         ("vectors", "scripted", "mse", functional.mse_loss, False),
+        ("vectors", "spectral", "mse", functional.mse_loss, False),
+        ("vectors", "WarmingUp", "mse", functional.mse_loss, False),
         ("vectors", "orthogonal", "l1", functional.l1_loss, False),
         ("vectors", "Checkpointed", "huber", functional.huber_loss, False),
         ("vectors", "Experts", "mse", functional.mse_loss, False),
