@@ -47,7 +47,7 @@ class Cluster:
         self.client, self.origin = client, origin
         self.guard = same_code.guard()
         self._sent: dict[int, tuple[Problem, distributed.Future]] = {}
-        self._placed: dict[Future[Slice], str | None] = {}  # the worker of each slice in training
+        self._placed: dict[Future[bytes], str | None] = {}  # the worker of each slice in training
 
     @property
     def capacity(self) -> int:
@@ -56,7 +56,7 @@ class Cluster:
 
     def train(self, trainer: Trainer, stacks: Iterable[list[PlannedRun]]) -> None:
         """The workers train slices of many stacks at once. This process writes the files."""
-        training: dict[Future[Slice], Stack] = {}
+        training: dict[Future[bytes], Stack] = {}
 
         def send(stack: Stack) -> None:
             with hydra_job.as_job(stack.runs[0]), trainer.guarding(stack):
@@ -73,7 +73,7 @@ class Cluster:
                     stack = training.pop(future)
                     with hydra_job.as_job(stack.runs[0]), trainer.guarding(stack):
                         with trainer.training():
-                            trained = future.result()
+                            trained = cloudpickle.loads(future.result())
                         trainer.absorb(stack, trained)
                     if stack in trainer.active:
                         send(stack)
@@ -85,7 +85,7 @@ class Cluster:
             reason = f"A Dask worker {error}, or else add cluster.address=null to train here."
             raise Unfinished(reason, trainer.folder) from error
 
-    def _submit(self, stack: Stack) -> Future[Slice]:
+    def _submit(self, stack: Stack) -> Future[bytes]:
         problem = stack.problem
         code = _users_code(stack.runs[0], self.origin)
         # Sent as a task, not scattered: the scheduler can then redo it if its worker dies.
@@ -101,8 +101,8 @@ class Cluster:
         executor = self.client.get_executor(
             pure=False, workers=worker, allow_other_workers=worker is not None
         )
-        future: Future[Slice] = executor.submit(
-            self.guard, cloudpickle.dumps(partial(_train, stack.slices, code)), sent[1]
+        future: Future[bytes] = executor.submit(
+            self.guard, cloudpickle.dumps(partial(_packed_slice, stack.slices, code)), sent[1]
         )
         self._placed[future] = worker
         return future
@@ -125,7 +125,13 @@ def _users_code(run: PlannedRun, origin: Path) -> dict[str, Callable[..., Any]]:
     return code
 
 
-# These two run in a worker.
+# These three run in a worker.
+
+
+def _packed_slice(slices: Slices, code: dict[str, Callable[..., Any]], problem: Problem) -> bytes:
+    """Dask sizes any other result by drawing from `random`, which another slice may be using."""
+    packed: bytes = cloudpickle.dumps(_train(slices, code, problem))
+    return packed
 
 
 def _train(slices: Slices, code: dict[str, Callable[..., Any]], problem: Problem) -> Slice:

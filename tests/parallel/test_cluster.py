@@ -1,6 +1,7 @@
 """A real Dask scheduler and two workers, each in a folder of its own, all on loopback."""
 
 import json
+import random
 import shutil
 import socket
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 import distributed
 import numpy as np
 import pytest
+from dask.sizeof import sizeof
 from support import (
     ROOT,
     assert_same_histories,
@@ -25,7 +27,7 @@ from support import (
 import runner
 from runner import usercode
 from runner.data.load import Loader
-from runner.parallel.cluster import _make_datasets
+from runner.parallel.cluster import Cluster, _make_datasets
 from runner.setup.cache import Setups
 
 pytestmark = pytest.mark.usefixtures("blank_pictures")
@@ -204,6 +206,20 @@ def test_a_worker_under_a_nanny_says_that_it_cannot_start_a_loaders_processes(mo
     monkeypatch.setattr("multiprocessing.process.BaseProcess.daemon", True)
     with pytest.raises(ConnectionError, match="--no-nanny"):
         _make_datasets(problem)
+
+
+def test_dask_draws_no_random_number_to_size_a_slice(cli, threaded, monkeypatch):
+    """On a worker it would take that number from the augmentation of the next slice."""
+    results = []
+
+    def submit(*arguments, real=Cluster._submit):
+        results.append(real(*arguments))
+        return results[-1]
+
+    monkeypatch.setattr(Cluster, "_submit", submit)
+    assert cli(*own_experiment(), "train.steps=20", threaded)[0] == 0
+    before = random.getstate()
+    assert all(sizeof(future.result()) for future in results) and random.getstate() == before
 
 
 def test_a_package_that_a_worker_lacks_is_named(cli, threaded, monkeypatch):
