@@ -1,6 +1,7 @@
 """Trains stacks on a Dask cluster. Workers return tensors, and the driver writes every file."""
 
 import multiprocessing
+import random
 import sys
 import warnings
 from collections import Counter
@@ -33,6 +34,12 @@ except ImportError as error:
         'cluster.address needs Dask. Install it: pip install "dask[distributed]"'
     ) from error
 
+# Dask's own threads draw from Python's global generator, as when they size a heartbeat. That would
+# take numbers from the user's augmentation, so on the driver and the workers they get another.
+for _name in ("dask.sizeof", "distributed.comm.core", "distributed.utils_comm"):
+    if getattr(sys.modules.get(_name), "random", None) is random:
+        vars(sys.modules[_name])["random"] = random.Random()
+
 _CONNECT_SECONDS = 4
 _SLICE_SECONDS = 2.0
 _OWN_FILES = "Workers read your files themselves, so each needs them under the same absolute path"
@@ -47,7 +54,7 @@ class Cluster:
         self.client, self.origin = client, origin
         self.guard = same_code.guard()
         self._sent: dict[int, tuple[Problem, distributed.Future]] = {}
-        self._placed: dict[Future[bytes], str | None] = {}  # the worker of each slice in training
+        self._placed: dict[Future[Slice], str | None] = {}  # the worker of each slice in training
 
     @property
     def capacity(self) -> int:
@@ -56,7 +63,7 @@ class Cluster:
 
     def train(self, trainer: Trainer, stacks: Iterable[list[PlannedRun]]) -> None:
         """The workers train slices of many stacks at once. This process writes the files."""
-        training: dict[Future[bytes], Stack] = {}
+        training: dict[Future[Slice], Stack] = {}
 
         def send(stack: Stack) -> None:
             with hydra_job.as_job(stack.runs[0]), trainer.guarding(stack):
@@ -73,7 +80,7 @@ class Cluster:
                     stack = training.pop(future)
                     with hydra_job.as_job(stack.runs[0]), trainer.guarding(stack):
                         with trainer.training():
-                            trained = cloudpickle.loads(future.result())
+                            trained = future.result()
                         trainer.absorb(stack, trained)
                     if stack in trainer.active:
                         send(stack)
@@ -85,7 +92,7 @@ class Cluster:
             reason = f"A Dask worker {error}, or else add cluster.address=null to train here."
             raise Unfinished(reason, trainer.folder) from error
 
-    def _submit(self, stack: Stack) -> Future[bytes]:
+    def _submit(self, stack: Stack) -> Future[Slice]:
         problem = stack.problem
         code = _users_code(stack.runs[0], self.origin)
         # Sent as a task, not scattered: the scheduler can then redo it if its worker dies.
@@ -101,8 +108,8 @@ class Cluster:
         executor = self.client.get_executor(
             pure=False, workers=worker, allow_other_workers=worker is not None
         )
-        future: Future[bytes] = executor.submit(
-            self.guard, cloudpickle.dumps(partial(_packed_slice, stack.slices, code)), sent[1]
+        future: Future[Slice] = executor.submit(
+            self.guard, cloudpickle.dumps(partial(_train, stack.slices, code)), sent[1]
         )
         self._placed[future] = worker
         return future
@@ -125,13 +132,7 @@ def _users_code(run: PlannedRun, origin: Path) -> dict[str, Callable[..., Any]]:
     return code
 
 
-# These three run in a worker.
-
-
-def _packed_slice(slices: Slices, code: dict[str, Callable[..., Any]], problem: Problem) -> bytes:
-    """Dask sizes any other result by drawing from `random`, which another slice may be using."""
-    packed: bytes = cloudpickle.dumps(_train(slices, code, problem))
-    return packed
+# These two run in a worker.
 
 
 def _train(slices: Slices, code: dict[str, Callable[..., Any]], problem: Problem) -> Slice:

@@ -27,7 +27,7 @@ from support import (
 import runner
 from runner import usercode
 from runner.data.load import Loader
-from runner.parallel.cluster import Cluster, _make_datasets
+from runner.parallel.cluster import _make_datasets
 from runner.setup.cache import Setups
 
 pytestmark = pytest.mark.usefixtures("blank_pictures")
@@ -208,18 +208,12 @@ def test_a_worker_under_a_nanny_says_that_it_cannot_start_a_loaders_processes(mo
         _make_datasets(problem)
 
 
-def test_dask_draws_no_random_number_to_size_a_slice(cli, threaded, monkeypatch):
-    """On a worker it would take that number from the augmentation of the next slice."""
-    results = []
-
-    def submit(*arguments, real=Cluster._submit):
-        results.append(real(*arguments))
-        return results[-1]
-
-    monkeypatch.setattr(Cluster, "_submit", submit)
-    assert cli(*own_experiment(), "train.steps=20", threaded)[0] == 0
-    before = random.getstate()
-    assert all(sizeof(future.result()) for future in results) and random.getstate() == before
+def test_dasks_messages_take_no_number_from_the_users_generator(threaded):
+    with distributed.Client(threaded.partition("=")[2], set_as_default=False) as client:
+        before = random.getstate()
+        client.run(len, list(range(100)))
+        sizeof(list(range(100)))
+        assert random.getstate() == before
 
 
 def test_a_package_that_a_worker_lacks_is_named(cli, threaded, monkeypatch):
