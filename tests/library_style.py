@@ -89,6 +89,17 @@ class Stream(data.IterableDataset):
             yield x, x[:3] * x[2:]
 
 
+class Counted(data.Dataset):
+    reads = calls = 0
+
+    def __len__(self):
+        return ROWS
+
+    def __getitem__(self, i):
+        Counted.reads += 1
+        return torch.randn(5), torch.randn(3)
+
+
 def ragged():
     return [(torch.zeros(1 + i), 0.0) for i in range(ROWS)]
 
@@ -176,6 +187,15 @@ class TiedLanguageModel(nn.Module):
 
 def small():
     return nn.Sequential(OrderedDict(body=nn.Linear(5, 6), bend=nn.Tanh(), head=nn.Linear(6, 3)))
+
+
+def on_frozen():
+    def count(layer, inputs):
+        Counted.calls += len(inputs[0]) == 8  # a batch, and not the probe that a model stores
+
+    model = small()
+    model.body.requires_grad_(False).register_forward_pre_hook(count)
+    return model
 
 
 def scripted():
@@ -350,6 +370,10 @@ def physics(model, batch):
 
 def each_row(model, batch):
     return model(batch[0]).sum(1)
+
+
+def histogram(model, writer, step):
+    writer.add_histogram("head", model.head.weight, step)
 
 
 # Optimizers.

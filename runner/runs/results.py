@@ -48,10 +48,10 @@ def scored(
         alike = {k: e for k, e in endings.items() if (e.status == "finished") == finished}
         if not alike:
             continue
-        recipe = next(iter(alike.values())).recipe
+        first = next(iter(alike.values()))
         seeds, weights = zip(*((e.state.seed, e.weights) for e in alike.values()), strict=True)
-        models = setup.problem.models(recipe, seeds, weights)
-        scores = _final_scores(setup, next(iter(alike.values())), models) if finished else {}
+        models = first.problem.models(first.recipe, seeds, weights)
+        scores = _final_scores(setup, first, models) if finished else {}
         for place, (k, ending) in enumerate(alike.items()):
             yield k, scores.get(place), _stored_model(setup, ending, models, place, origin)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from runner import steppers
 from runner.runs import results
 from runner.runs.ending import Ending
 from runner.runs.restoring import progress_of
@@ -18,6 +19,7 @@ from runner.store.checkpoints import Checkpoint
 from runner.store.history import History
 from runner.store.plan import Plan, PlannedRun
 from runner.store.runs import Writer
+from runner.training.problem import Problem
 from runner.training.state import State, Stop
 
 PUBLISH_SECONDS = 2.0  # between updates for TensorBoard
@@ -109,7 +111,9 @@ class Stack:
             # Or a crash would leave the runs unequally far, to go on in other stacks.
             self.checkpoint().write(self.folder)
         # All are scored, written or not, since a stack of another size would round otherwise.
-        endings = {k: self._ending(k) for k in range(len(self.runs))}
+        stacked = steppers.stacks(self.problem, self.recipes[0], self.states)
+        problem = self.problem if stacked else self.setup.problem
+        endings = {k: self._ending(k, problem) for k in range(len(self.runs))}
         retries = {k: retry for k in self.unwritten if (retry := self._retry(k, endings[k]))}
         self.unwritten = [k for k in self.unwritten if k not in retries]
         for k, scores, model in results.scored(self.setup, endings, self.origin):
@@ -131,8 +135,8 @@ class Stack:
         lower = replace(state, settings=state.settings | {"lr": lr * _RETRY_FACTOR})
         return Checkpoint([self.names[k]], [lower.to_plain()])
 
-    def _ending(self, k: int) -> Ending:
-        return Ending(self.setup.problem, self.recipes[k], self.states[k], self._history_of(k))
+    def _ending(self, k: int, problem: Problem) -> Ending:
+        return Ending(problem, self.recipes[k], self.states[k], self._history_of(k))
 
     def _history(self) -> History:
         if len(self.progress.rows) > 1:

@@ -61,7 +61,9 @@ def metrics_of(
 ) -> list[Metric]:
     """Those that apply. `one_a_row`: whether the user's own get predictions or logits."""
     built_in = [kind(name=name) for name, kind in METRICS.items()] if meaning else []
-    metrics = [m for m in built_in if meaning and m.scale(meaning.classes) and (gathers or m.power)]
+    metrics = [m for m in built_in if meaning and m.scale(meaning.classes)]
+    if meaning and not gathers:  # batches are scored apart, and their scores pooled
+        metrics = [m for m in metrics if m.power == 1 or (m.power and not meaning.class_axis)]
     own = [name for name in dict.fromkeys([*config.metrics, config.rank_by]) if "." in name]
     if own and config.loss.takes_model:
         raise UserError(

@@ -1,7 +1,10 @@
 """A user's torch Dataset or loader as a source. Its items are read afresh in each epoch."""
 
+import copy
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sized
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import count, islice
 from typing import Any
 
@@ -11,10 +14,10 @@ from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 from runner import limits, usercode
 from runner.errors import Unrepeatable, UserError
-from runner.sources.nested import Batch, agree, digest, rows_in, tensors_in
+from runner.sources.nested import Batch, agree, bytes_in, digest, rows_in
 from runner.sources.source import Batching, IndexedSource, Source, seed_of
 
-_SAMPLE_BYTES = 2**27  # of a sample that has to be kept in memory
+_KEPT_BYTES = 2**26  # of a split's batches, that may be kept in memory to be scored again
 
 
 @dataclass
@@ -49,13 +52,37 @@ class _Read(Source):
     def shared(self) -> Any:
         return self.function.split(self.split)
 
+    def in_order(self, size: int) -> Iterator[Batch]:
+        """Scoring always reads the same batches, so if they are small they are read only once."""
+        if size in self._kept:
+            yield from self._kept[size]
+            return
+        batches, total = [], 0
+        for batch in self.read_in_order(size):
+            total += bytes_in(batch) or _KEPT_BYTES
+            if total < _KEPT_BYTES:
+                batches.append(copy.deepcopy(batch))  # the user's code may fill it again
+            yield batch
+        if total < _KEPT_BYTES and not self.has_state:
+            self._kept[size] = batches
+
+    @abstractmethod
+    def read_in_order(self, size: int) -> Iterator[Batch]: ...
+
+    @cached_property
+    def _kept(self) -> dict[int, list[Batch]]:
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_kept"}
+
     def kept_sample(self, batches: Iterator[Batch], rows: int) -> "BatchList":
         kept, size = [], 0
         for batch in batches:
             kept.append(batch)
             rows -= rows_in(batch)
-            size += sum(tensor.nbytes for tensor in tensors_in(batch))
-            if rows <= 0 or size >= _SAMPLE_BYTES:
+            size += bytes_in(batch)
+            if rows <= 0 or size >= _KEPT_BYTES:
                 break
         return BatchList(kept)
 
@@ -89,6 +116,9 @@ class DatasetSource(_Read, IndexedSource):
                 "tensors or numbers of one shape, or return a DataLoader with a collate_fn."
             ) from error
 
+    def read_in_order(self, size: int) -> Iterator[Batch]:
+        return IndexedSource.in_order(self, size)
+
     def subset(self, positions: Tensor) -> "DatasetSource":
         return replace(self, items=self.items[positions])
 
@@ -116,7 +146,7 @@ class LoaderSource(_Read):
         if self.batches:
             return self
         batches, rows = 0, 0
-        for batch in self.in_order(self.size):
+        for batch in self.read_in_order(self.size):
             batches, rows = batches + 1, rows + rows_in(batch)
             limits.STREAMED_ROWS.check(
                 rows, f"Give {self.function.name}'s dataset a __len__, or set train.steps."
@@ -146,7 +176,7 @@ class LoaderSource(_Read):
         passes = (self._pass(loader, seed_of(seed, "epoch", epoch)) for epoch in count(first))
         return islice((batch for batches in passes for batch in batches), skipped, None)
 
-    def in_order(self, size: int) -> Iterator[Batch]:
+    def read_in_order(self, size: int) -> Iterator[Batch]:
         return self._pass(self._loader(self.shared), 0)
 
     def sample(self, rows: int) -> Source:
@@ -206,7 +236,7 @@ def source_of(function: DatasetFunction, split: str, size: int) -> DatasetSource
         source = DatasetSource(function, split, items=torch.arange(len(given)), size=size)
     else:
         source = LoaderSource(function, split, size=size).with_stated_length()
-    first, again = (next(source.in_order(size)) for _ in range(2))
+    first, again = (next(source.read_in_order(size)) for _ in range(2))
     if isinstance(source, LoaderSource) and not isinstance(given, IterableDataset):
         source = replace(source, size=rows_in(first))
     return source if agree(digest(first), digest(again)) else replace(source, has_state=True)

@@ -31,6 +31,10 @@ def rows_in(batch: Batch) -> int:
     return next((len(tensor) for tensor in _held_by(batch) if tensor.dim()), 1)
 
 
+def bytes_in(batch: Batch) -> int:
+    return sum(tensor.to_dense().nbytes for tensor in _held_by(batch))
+
+
 def mapped(change: Callable[[Tensor], Tensor], batch: Batch) -> Batch:
     """A batch of the same kinds, with each tensor changed. It shares no container with `batch`."""
     if isinstance(batch, Tensor):

@@ -1,5 +1,6 @@
 """A user's module and loss, unchanged, as a function of a stack's parameters."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from runner import torch_internals
 from runner.parts import hidden_state
+from runner.parts.metrics import Metric
 from runner.sources.datasets import Batches
 from runner.sources.nested import Batch, mapped, tensors_in
 from runner.sources.source import Source
@@ -18,8 +20,9 @@ from runner.stacking.problem import StackedProblem
 from runner.stacking.rules import RULES
 from runner.stacking.vmap import vmapped
 from runner.training.modules import Tracked
+from runner.training.problem import Problem
 from runner.training.recipe import Recipe
-from runner.training.scoring import Scores
+from runner.training.scoring import Models, Modules, Scores
 from runner.training.size import BLOCK_VALUES
 from runner.training.state import State, Weights
 from runner.training.stepper import CannotStack
@@ -104,12 +107,26 @@ class VmappedProblem(StackedProblem):
         return self._flat(gradients)
 
     def scores(self, recipe: Recipe, theta: Tensor, source: Source) -> Scores:
+        return self.scores_by(self.logged_metrics, recipe, theta, source)
+
+    def models(self, recipe: Recipe, seeds: Sequence[int], weights: Sequence[Weights]) -> Models:
+        return _StackedModels(self.for_stack(seeds[0]), recipe, weights)
+
+    def step_seconds(self, recipe: Recipe, runs: int) -> float:
+        """What no trained parameter touches, as in a frozen backbone, is computed once."""
+        own = replace(self, size=self.size.trained_part())
+        one, own_one = (Problem.step_seconds(each, recipe, 1) for each in (self, own))
+        return Problem.step_seconds(own, recipe, runs) + one - own_one
+
+    def scores_by(
+        self, metrics: Sequence[Metric], recipe: Recipe, theta: Tensor, source: Source
+    ) -> Scores:
         self.model.set_mode(training=False)
         scoring = self.scoring(recipe)
         rows = min(scoring.batch_size, source.rows or scoring.batch_size)
         blocks = theta.split(max(1, self.block_values // (rows * self.size.width)))
         groups = [partial(self._each, self._tensors(block)) for block in blocks]
-        return scoring(groups, source, self.logged_metrics)
+        return scoring(groups, source, metrics)
 
     def runs_per_stack(self, recipe: Recipe) -> int:
         return runs_in_a_block(self.size.width, self.size.parameters, recipe, self.block_values)
@@ -181,6 +198,33 @@ class VmappedProblem(StackedProblem):
 
     def _flat(self, tensors: Sequence[Tensor]) -> Tensor:
         return torch.cat([t.detach().reshape(len(t), -1) for t in tensors], 1).to(self.dtype)
+
+
+@dataclass
+class _StackedModels:
+    """They are scored together. For all else, each takes its turn in one real module."""
+
+    problem: VmappedProblem
+    recipe: Recipe
+    weights: Sequence[Weights]
+
+    def scores(self, source: Source, metrics: Sequence[Metric]) -> Scores:
+        theta = self.problem.packed(self.weights)
+        return self.problem.scores_by(metrics, self.recipe, theta, source)
+
+    def outputs(self, run: int, x: Tensor) -> Tensor:
+        return self._alone(run).outputs(0, x)
+
+    def state_dict(self, run: int) -> tuple[dict[str, Any], Weights, list[str]]:
+        entries, extras, frozen = self._alone(run).state_dict(0)
+        own = {name: copy.deepcopy(value) for name, value in entries.items() if name not in frozen}
+        return entries | own, copy.deepcopy(extras), frozen
+
+    def _alone(self, run: int) -> Modules:
+        model = self.problem.model
+        model.set_mode(training=False)
+        model.load(self.weights[run])
+        return Modules(self.problem.scoring(self.recipe), [model])
 
 
 def runs_in_a_block(width: int, parameters: int, recipe: Recipe, block: int = BLOCK_VALUES) -> int:

@@ -41,6 +41,13 @@ def _of_one_setup(runs: list[PlannedRun], setup: Setup) -> list[PlannedStack]:
         recipe = recipes[run.name]
         return repr(replace(recipe, optimizer=recipe.optimizer.without_settings()))
 
+    size = setup.problem.train.own_batch_size
+    if size and any(run.values.get("train.batch_size", size) != size for run in runs):
+        raise UserError(
+            f"The loader of {runs[0].config.dataset.source} keeps its own batch size, {size}. "
+            "To sweep it, make it an argument of that function, as in +dataset.batch_size=8,16."
+        )
+
     for alike in grouped(runs, shared_recipe):
         recipe = recipes[alike[0].name]
         signature = same_code.signature(setup, recipe)

@@ -159,7 +159,8 @@ class PlainStepper(Stepper):
             if self.step and self.step % recipe.per_row == 0:
                 run.optimizers.see(score, self.step)
             columns["lr"][0, k] = run.optimizers.scheduled_rate(self.step) or columns["lr"][0, k]
-            self._call_back(run)
+            if np.isfinite(columns["train_loss"][0, k]):  # or else it ends here, as diverged
+                self._call_back(run)
         if problem.logs_gradient_norm:
             columns["gradient_norm"] = self.gradient_norms()[None]
         everyone = range(len(self.runs))

@@ -3,7 +3,7 @@ are the same from one launch to the next.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -25,6 +25,11 @@ class Size:
     width: int  # values for each row that depend on those parameters
     products: int  # multiplications for each row
     shared_width: int = 0  # the other values for each row, as in a frozen backbone
+    shared_products: int = 0  # those of the `products` that give such values
+
+    def trained_part(self) -> "Size":
+        own = self.products - self.shared_products
+        return replace(self, products=own, shared_width=0, shared_products=0)
 
     @property
     def rows_to_score(self) -> int:
@@ -46,13 +51,14 @@ class Counter(TorchFunctionMode):
     """Counts the work of the torch calls that are made within it."""
 
     def __init__(self) -> None:
-        self.calls, self.values, self.shared_values, self.products = 0, 0, 0, 0
+        self.calls = self.values = self.shared_values = self.products = self.shared_products = 0
 
     def size(self, module: nn.Module, rows: int) -> Size:
         parameters = sum(p.numel() for p in module.parameters() if p.requires_grad)
         calls = 5 * self.calls  # autograd and vmap make each call dearer
         width, shared = max(1, self.values // rows), self.shared_values // rows
-        return Size(parameters, calls, width, self.products // rows, shared)
+        products, shared_products = self.products // rows, self.shared_products // rows
+        return Size(parameters, calls, width, products, shared, shared_products)
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, arguments: Any = (), options: Any = None
@@ -64,12 +70,14 @@ class Counter(TorchFunctionMode):
         self.calls += 1
         given = [item for a in arguments for item in (a if isinstance(a, list) else [a])]
         weights = [w for w in given if isinstance(w, nn.Parameter) and w.dim() > 1]
-        self.products += sum(output.numel() * weight[0].numel() for weight in weights)
+        products = sum(output.numel() * weight[0].numel() for weight in weights)
+        self.products += products
         values = output.numel() + _values_inside(function, arguments, output, weights)
         if output.requires_grad:
             self.values += values
         else:
             self.shared_values += values
+            self.shared_products += products
         return returned
 
 

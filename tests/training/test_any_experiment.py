@@ -221,3 +221,22 @@ def test_mistakes_are_named(refused, overrides, words):
 def test_a_single_run_has_torchs_very_digits(overrides, kind):
     run = train(*line(), *overrides.split(), "optimizer.lr=0.01")
     assert_same_weights(run.module(), on_vectors(lambda model: kind(model.parameters(), 0.01)), 0)
+
+
+def test_a_sweep_over_a_loaders_batch_size_is_refused(refused):
+    overrides = line("sentences", "SequenceClassifier", "own_loss")[:-1]
+    assert "keeps its own batch size, 8" in refused("-m", *overrides, "train.batch_size=8,16")
+
+
+def test_a_sweep_reads_its_rows_and_runs_its_frozen_part_as_often_as_two_runs_do():
+    def work(rates):
+        own.Counted.reads = own.Counted.calls = 0
+        train_all(*line("Counted", "on_frozen"), f"optimizer.lr=logspace(1e-3,0.1,{rates})")
+        return own.Counted.reads, own.Counted.calls
+
+    assert work(6) == work(2)
+
+
+def test_a_callback_is_spared_the_weights_of_a_diverged_run():
+    overrides = "optimizer=sgd", "optimizer.lr=1e30", "callbacks=[library_style.histogram]"
+    assert train(*line(), *overrides).status == "diverged"
