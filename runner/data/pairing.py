@@ -7,8 +7,8 @@ import numpy as np
 
 from runner import limits
 from runner.errors import UserError, listing
+from runner.parts.class_losses import OnProbabilities
 from runner.parts.loss import Loss, LossChoice, Targets
-from runner.parts.losses import OnProbabilities
 from runner.parts.models import Model
 from runner.tables.table import Array, Column, Label, as_label
 

@@ -7,7 +7,7 @@ from matplotlib.colors import LinearSegmentedColormap, to_rgba
 from matplotlib.lines import Line2D
 
 from runner.display.charts import colours
-from runner.display.charts.marks import Cells, Chart, Contours, Dots, Line, Mark, Region, Sheet
+from runner.display.charts.marks import Cells, Chart, Contours, Dots, Line, Mark, Mesh, Region
 
 _POINTS_PER_PIXEL = 0.8  # marks are sized in the page's pixels
 _MARKERS = {
@@ -56,7 +56,7 @@ def draw(plot: Any, mark: Mark, chart: Chart, layer: int) -> None:
             ramp = LinearSegmentedColormap.from_list("", chart.bar.colours)
             rows, columns = (np.arange(count + 1) - 0.5 for count in mark.z.shape)
             plot.pcolormesh(columns, rows, mark.z, cmap=ramp, vmin=0, vmax=1, zorder=layer)
-        case Sheet() if np.isfinite(mark.z).any():
+        case Mesh() if np.isfinite(mark.z).any():
             plot.plot_surface(
                 *np.meshgrid(mark.x, mark.y),
                 mark.z,
@@ -72,11 +72,11 @@ def fills_the_plot(chart: Chart) -> bool:
     return any(isinstance(mark, Contours | Region | Cells) for mark in chart.marks)
 
 
-def labels(chart: Chart) -> dict[str, Line | Dots | Sheet]:
+def labels(chart: Chart) -> dict[str, Line | Dots | Mesh]:
     """The first mark with each label."""
-    found: dict[str, Line | Dots | Sheet] = {}
+    found: dict[str, Line | Dots | Mesh] = {}
     for mark in chart.marks:
-        if isinstance(mark, Line | Dots | Sheet) and mark.label:
+        if isinstance(mark, Line | Dots | Mesh) and mark.label:
             found.setdefault(mark.label, mark)
     return found
 
@@ -85,10 +85,10 @@ def legend(chart: Chart) -> dict[str, Line2D]:
     return {label: _swatch(mark) for label, mark in labels(chart).items()}
 
 
-def _swatch(mark: Line | Dots | Sheet) -> Line2D:
+def _swatch(mark: Line | Dots | Mesh) -> Line2D:
     if isinstance(mark, Line):
         return Line2D([], [], **_line_style(mark))
-    if isinstance(mark, Sheet):
+    if isinstance(mark, Mesh):
         return Line2D([], [], color=mark.colour, linewidth=7, alpha=0.35)
     shades = {mark.colour} if isinstance(mark.colour, str) else set(mark.colour)
     is_star = mark.shape == "star"

@@ -107,7 +107,7 @@ class ArrayFile:
         return Made(make(), make)
 
 
-class Function:
+class OwnDataset:
     """The user's own, which gets every key that a table has not, and `seed` if it takes one."""
 
     users_rows, runs_code, seeded = True, True, True
@@ -139,7 +139,7 @@ DATASETS: dict[str, Dataset] = {
     **{generator.__name__: Generated(generator) for generator in GENERATORS},
     "table": TableFile(),
     "arrays": ArrayFile(),
-    "custom": Function(),
+    "custom": OwnDataset(),
 }
 
 

@@ -1,4 +1,4 @@
-"""What a loss must state. The losses themselves are in losses.py.
+"""What a loss must state. The losses themselves are in losses.py and class_losses.py.
 
 Called, a loss takes one run's outputs and the target, as torch's do. Its `total` and `slope` see a
 whole stack at once. There, with one output, `z` is (K, N) and `y` is (N,) or (K, N). With C

@@ -123,7 +123,7 @@ class Logistic(Linear):
 
 @MODELS.add("auto")
 @dataclass(frozen=True, kw_only=True)
-class Automatic(Linear):
+class AutoModel(Linear):
     targets = Targets.EITHER
 
     def for_target(self, classes: int | None) -> Model:

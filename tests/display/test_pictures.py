@@ -17,7 +17,7 @@ import runner
 from runner.analysis.scene import Scene
 from runner.display import painter, png, report
 from runner.display.charts import axes, colours, fit, fit_numbers
-from runner.display.charts.marks import Axis, Cells, Chart, Contours, Dots, Line, Region, Sheet
+from runner.display.charts.marks import Axis, Cells, Chart, Contours, Dots, Line, Mesh, Region
 from runner.display.charts.stage import Stage
 from runner.display.stored import Detail, Stored
 from runner.display.sweep_charts import SweepCharts
@@ -83,13 +83,13 @@ HILL = GRID + GRID[:, None] - 0.9
         Dots(GRID, GRID, "#ff0000", size=15),
         Region(GRID, GRID, HILL, "#ff0000", outlined=True),
         Contours(GRID, GRID, HILL, 2, colours.VALLEY),
-        Sheet(GRID, GRID, HILL.clip(0), "#ff0000", ""),
+        Mesh(GRID, GRID, HILL.clip(0), "#ff0000", ""),
     ],
     ids=lambda mark: type(mark).__name__,
 )
 def test_every_mark_leaves_its_trace(mark):
     unit = Axis("", 0, 1)
-    chart = Chart("", unit, unit, [mark], z=unit if isinstance(mark, Sheet) else None)
+    chart = Chart("", unit, unit, [mark], z=unit if isinstance(mark, Mesh) else None)
     hidden = replace(mark, x=mark.x + 50)
     assert png.draw([chart]) != png.draw([replace(chart, marks=[hidden])])
 
@@ -124,7 +124,7 @@ def test_the_surface_is_the_loss_and_divergence_overshoots_its_valley():
 
 def test_surfaces_and_boundaries_are_those_of_the_weights():
     run = train("task=plane", "train.epochs=50")
-    (sheet,), (a, b, bias) = marks(charts_of(run).fit[0], Sheet), weights(run)
+    (sheet,), (a, b, bias) = marks(charts_of(run).fit[0], Mesh), weights(run)
     plane, known = a * sheet.x + b * sheet.y[:, None] + bias, np.isfinite(sheet.z)
     assert known.mean() > 0.5 and sheet.z[known] == pytest.approx(plane[known], abs=1e-3)
     run = train("task=blobs", "optimizer.lr=0.01", "train.epochs=50")

@@ -7,7 +7,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from support import data_of, train
 from torch.nn import functional
 
-from runner.parts.losses import CrossEntropy
+from runner.parts.class_losses import CrossEntropy
 
 
 def test_bce_stays_exact_at_large_logits():

@@ -3,7 +3,7 @@
 import numpy as np
 
 from runner.display.charts import axes, colours
-from runner.display.charts.marks import Axis, Chart, Line, Sheet
+from runner.display.charts.marks import Axis, Chart, Line, Mesh
 from runner.display.charts.stage import Stage
 from runner.tables.table import Array
 
@@ -48,7 +48,7 @@ def sheet(stage: Stage, outputs: Array) -> Chart:
         "",
         stage.input_axis(0),
         stage.input_axis(1),
-        [*stage.rows, Sheet(x, y, heights, colours.MODEL, "model")],
+        [*stage.rows, Mesh(x, y, heights, colours.MODEL, "model")],
         z=z,
         note="The model's surface lies far outside this range." if np.isnan(heights).all() else "",
         caption="Each dot is a row, and the surface is what the model predicts. Drag to turn it.",

@@ -79,7 +79,7 @@ class Cells:
 
 
 @dataclass
-class Sheet:
+class Mesh:
     """A surface in three dimensions."""
 
     x: Array
@@ -89,7 +89,7 @@ class Sheet:
     label: str
 
 
-Mark = Line | Dots | Contours | Region | Cells | Sheet
+Mark = Line | Dots | Contours | Region | Cells | Mesh
 
 
 @dataclass

@@ -129,7 +129,7 @@ const TRACES = {
     text: mark.runs.map(row => row.map(run => hoverText(chart, run))),
     xgap: mark.z[0].length < 40 ? 1 : 0, ygap: mark.z.length < 40 ? 1 : 0,
   }],
-  Sheet: mark => [{
+  Mesh: mark => [{
     type: "surface", x: mark.x, y: mark.y, z: mark.z, opacity: 0.35, showscale: false,
     colorscale: scaleOf([mark.colour, mark.colour]), hoverinfo: "skip",
   }],

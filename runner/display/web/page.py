@@ -30,12 +30,12 @@ _PLOTLY_GOES_HERE = b"<!-- plotly -->"  # no user's text can spell it, as < is e
 
 
 @dataclass
-class Group:
+class Section:
     """One ranking, as the template needs it."""
 
     label: str
     lines: list[str]
-    table: tables.Table
+    table: tables.PageTable
     first_runs: list[int]  # the page's number of each row's best run
     has_winner: bool
     packed: int  # where page.js finds its charts and its keys
@@ -146,7 +146,7 @@ def _facts(stored: Stored, result: Result) -> dict[str, str]:
     return facts
 
 
-def _group(sweep: SweepCharts, number: int, packer: Packer) -> Group:
+def _group(sweep: SweepCharts, number: int, packer: Packer) -> Section:
     stored, ranking = sweep.stored, sweep.stored.verdict.rankings[number]
     runs = [run for setting in ranking.settings for run in setting.runs]
     charts: list[Chart] = sweep.overviews[number] if number < len(sweep.overviews) else []
@@ -159,7 +159,7 @@ def _group(sweep: SweepCharts, number: int, packer: Packer) -> Group:
         "repeats": [_repeat(run, ranking) for run in runs],
         "header": table.header[: table.essential],
     }
-    return Group(
+    return Section(
         describe(ranking.label),
         _conclusion(stored, ranking),
         table,

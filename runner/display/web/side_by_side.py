@@ -64,14 +64,14 @@ def overview(folders: Sequence[Stored], names: Sequence[str], packer: Packer) ->
     rows += [[title, "", "", "", "no result yet", "", ""] for title in names[len(folders) :]]
     header = ["folder", "data", "size", "best setting", "diagnosis", "metric", "score"]
     return {
-        "table": tables.Table("", header, rows),
+        "table": tables.PageTable("", header, rows),
         "targets": targets,
         "differences": _differences(leaders),
         "charts": packer.add(folders[0].attempt("The curves", lambda: _curves(leaders))),
     }
 
 
-def _differences(leaders: dict[str, tuple[Stored, Entry]]) -> tables.Table:
+def _differences(leaders: dict[str, tuple[Stored, Entry]]) -> tables.PageTable:
     trees = [_used(stored.planned[run.name], run.result) for stored, run in leaders.values()]
     rows = []
     for key in sorted({key for tree in trees for key in tree}):
@@ -80,7 +80,7 @@ def _differences(leaders: dict[str, tuple[Stored, Entry]]) -> tables.Table:
             cells = [_exactly(tree[key]) if key in tree else "" for tree in trees]
             rows.append([key.removesuffix(".name"), *cells])
     rows.sort(key=lambda row: ("" in row, row[0]))  # last, the keys that only some options have
-    return tables.Table("Settings that differ", ["", *leaders], rows)
+    return tables.PageTable("Settings that differ", ["", *leaders], rows)
 
 
 def _used(run: PlannedRun, result: Result) -> dict[str, Any]:

@@ -12,7 +12,7 @@ _MOST_METRICS = 60
 
 
 @dataclass
-class Table:
+class PageTable:
     """The first cell of a row names it."""
 
     title: str
@@ -41,7 +41,7 @@ def headline(result: Result) -> str:
     return f"On the {SPLIT_NAMES[split]} rows: {', '.join(scores)}."
 
 
-def of_run(result: Result, most: int) -> list[Table]:
+def of_run(result: Result, most: int) -> list[PageTable]:
     """Each has at `most` that many rows and columns."""
     tables = [
         _abridged("Scores", grids.score_rows(result), _MOST_METRICS),
@@ -51,7 +51,7 @@ def of_run(result: Result, most: int) -> list[Table]:
     return [table for table in tables if table]
 
 
-def of_ranking(ranking: Ranking) -> Table:
+def of_ranking(ranking: Ranking) -> PageTable:
     """The terminal's table, and then the mean of every other score.
 
     The ranking score moves up beside the rank, where no screen is too narrow to show it.
@@ -68,24 +68,24 @@ def of_ranking(ranking: Ranking) -> Table:
         means = [number(summary[name][0]) if name in summary else "" for name in others]
         rows.append([*row, outcome.replace("_", " "), *means])
     header.insert(1, header.pop(score))
-    return Table("", [*header, *others], rows, essential=len(header))
+    return PageTable("", [*header, *others], rows, essential=len(header))
 
 
-def _abridged(title: str, rows: grids.Rows, most: int) -> Table | None:
+def _abridged(title: str, rows: grids.Rows, most: int) -> PageTable | None:
     if not rows:
         return None
     if max(len(rows), len(rows[0])) > most + 1:
         title = f"{title}, in part: result.json has them all"
     kept = [*rows[:-1][:most], rows[-1]]
     header, *body = ([number(cell) for cell in row[: most + 1]] for row in kept)
-    return Table(title, header, body)
+    return PageTable(title, header, body)
 
 
-def _confusion(result: Result, most: int) -> Table | None:
+def _confusion(result: Result, most: int) -> PageTable | None:
     if not result.confusion or not result.classes or len(result.classes) > most:
         return None
     pairs = zip(result.classes, result.confusion, strict=True)
-    return Table(
+    return PageTable(
         f"Confusion matrix of the {SPLIT_NAMES[result.last_split]} rows",
         ["actual ↓ predicted →", *map(str, result.classes)],
         [[str(name), *map(str, counts)] for name, counts in pairs],
