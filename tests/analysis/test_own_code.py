@@ -70,7 +70,7 @@ def overrides(dataset, objective, more):
         ("dataset", None, "train.steps=10"),
         ("dataset", "shifted", "train.epochs=2 train.eval_every=3"),
         ("splits", "logarithmic", "train.steps=10 train.eval_every=5 optimizer.lr=1e-6"),
-        ("Stream", "shifted", "train.steps=10 optimizer.lr=30"),
+        ("Stream", "shifted", "train.steps=10 train.eval_every=20 optimizer.lr=30"),
         ("badly_scaled", None, "train.steps=10 optimizer=sgd optimizer.lr=1"),
     ],
 )
