@@ -26,11 +26,8 @@ def net(fail=False):
 
 def imported_by(*arguments):
     code = "import sys, runner.cli; runner.cli.main(sys.argv[1:]); print(*sys.modules)"
-    return set(
-        subprocess.run(
-            [sys.executable, "-c", code, *arguments], capture_output=True, text=True
-        ).stdout.split()
-    )
+    done = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
+    return set(done.stdout.splitlines()[-1].split())
 
 
 def test_a_run_prints_its_summary_and_nothing_else():

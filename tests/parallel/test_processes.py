@@ -20,7 +20,10 @@ from runner.setup.cache import Setups
 from runner.store.leases import Heartbeat
 from runner.sweeps import grouping
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks and sends signals")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="forks and sends signals"),
+    pytest.mark.usefixtures("blank_pictures"),
+]
 
 NET = """
 import contextlib, os, signal, time

@@ -1,7 +1,11 @@
 import json
 from pathlib import Path
 
+import pytest
+
 import runner
+
+pytestmark = pytest.mark.usefixtures("blank_pictures")
 
 MODULE = """
 import json, logging, torch

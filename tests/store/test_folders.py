@@ -29,13 +29,11 @@ def test_tensorboard_reads_back_every_history_column():
 
 def test_hparams_hold_one_type_a_column():
     for run in train_all("task=plane", "train.epochs=5", "optimizer.lr=auto,1e-5"):
-        content = read_events(run.folder).PluginTagToContent("hparams")[
-            "_hparams_/session_start_info"
-        ]
-        values = HParamsPluginData.FromString(content).session_start_info.hparams
-        assert (
-            values["optimizer.lr"].number_value == run.lr and values["loss"].string_value == "mse"
-        )
+        tags = read_events(run.folder).PluginTagToContent("hparams")
+        start = HParamsPluginData.FromString(tags["_hparams_/session_start_info"])
+        values = {name.strip(): value for name, value in start.session_start_info.hparams.items()}
+        assert values["optimizer.lr"].number_value == run.lr
+        assert values["loss"].string_value == "mse"
 
 
 def test_a_reader_that_saw_old_events_drops_them(tmp_path):

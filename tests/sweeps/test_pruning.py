@@ -8,6 +8,8 @@ from support import train_all
 import runner
 from runner.store import runs as run_folders
 
+pytestmark = pytest.mark.usefixtures("blank_pictures")
+
 BASE = "task=multivariate", "dataset.rows=60", "dataset.noise=1", "dataset.val=0.3", "model=mlp"
 RATES = "optimizer.lr=1e-4,3e-4,1e-3,2e-3,5e-3,0.01,0.02,0.05,1e9"
 SWEEP = *BASE, "train.epochs=27", RATES, "seed=0,1"
