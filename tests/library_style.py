@@ -400,3 +400,36 @@ def layer_decay(model, lr):
     layers = reversed(list(model.children()))
     groups = [{"params": each.parameters(), "lr": lr * 0.7**n} for n, each in enumerate(layers)]
     return torch.optim.RAdam(groups, lr)
+
+
+# Functions that expect a column of outputs beside a flat target.
+
+
+def column():
+    return nn.Sequential(nn.Linear(5, 1), nn.Sigmoid())
+
+
+def flags():
+    x, y = tags()
+    return x, y[:, 0]
+
+
+def soft():
+    x, y = vectors()
+    return {"train": (x, y.sigmoid())}
+
+
+def unsqueezing(output, target):
+    return (output - target.unsqueeze(1)).square().mean()
+
+
+def squeezing(output, target):
+    return (output.squeeze(1) - target).square().mean()
+
+
+def flat(output, target):
+    return (output - target).square().mean()
+
+
+def square_outputs():
+    return nn.Embedding(5000, 6)

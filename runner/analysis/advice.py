@@ -201,7 +201,9 @@ def _rate(e: Evidence, rate: float | str) -> list[str]:
 
 
 def _epochs(e: Evidence, epochs: int) -> list[str]:
-    return [] if epochs == e.config.train.budget else [f"{e.config.train.budget_key}={epochs}"]
+    train = e.config.train
+    stays = epochs == train.budget or e.config.scheduler.ends_by_itself
+    return [] if stays else [f"{train.budget_key}={epochs}"]
 
 
 def _early_stopping(e: Evidence, epochs: int) -> list[str]:

@@ -33,6 +33,8 @@ def interpreted(made: Made, config: Config, options: RowOptions) -> Table | OwnD
     from runner.tables import frames
 
     value, name = _unwrapped(made.value), config.dataset.source
+    if isinstance(value, list | tuple) and value and all(map(is_torch_data, value)):
+        raise UserError("To give your own splits, return {'train': ..., 'val': ..., 'test': ...}.")
     has_target = isinstance(options, FrameOptions) and options.target is not None
     if _has_splits(value):
         splits = _by_split(value, name)
@@ -93,8 +95,6 @@ def _has_one_target(pair: Any, config: Config) -> bool:
     from runner.tables import frames
 
     x, y = pair
-    if is_torch_data(x) or is_torch_data(y):
-        raise UserError("To give your own splits, return {'train': ..., 'val': ..., 'test': ...}.")
     is_nested = isinstance(x, tuple) or (
         isinstance(x, Mapping) and any(map(_is_dataset, x.values()))
     )

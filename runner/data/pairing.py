@@ -38,7 +38,8 @@ def pair(target: Column, model: Model, choice: LossChoice, of_array: bool = Fals
         if distinct[distinct != ignored].min(initial=1) >= 0:
             return _with_class_ids(target, model, choice, ignored)
     unexplained = choice.wanted is Targets.UNKNOWN and of_array and model.code
-    if unexplained or (choice.code and choice.wanted is Targets.TWO_CLASSES and not are_whole):
+    are_shares = choice.wanted is Targets.TWO_CLASSES and not are_whole
+    if unexplained or (are_shares and (choice.code or (of_array and model.code))):
         loss = loss_for(model, choice, None)
         return Pairing(model.for_target(None), loss, None, target.values, [], explained=False)
     if len(distinct) < 2 and choice.wanted not in (Targets.NUMBERS, Targets.COUNTS):

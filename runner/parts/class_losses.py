@@ -46,6 +46,15 @@ class _ClassLoss(Loss):
 class BinaryCrossEntropy(_ClassLoss):
     targets = Targets.TWO_CLASSES
 
+    def __call__(self, output: Tensor, target: Tensor) -> Tensor:
+        """Unlike `total`, this takes a target between 0 and 1 too."""
+        from torch.nn.functional import binary_cross_entropy_with_logits as bce
+
+        output = output.float() if output.element_size() < 4 else output  # as autocast would
+        target = target.to(output.dtype).reshape(output.shape)
+        weight = self._weight(target) if self.weights else None
+        return bce(output, self._aim(target), weight, reduction=self.reduction)
+
     def total(self, z: Tensor, y: Tensor) -> Tensor:
         from torch.nn.functional import logsigmoid
 

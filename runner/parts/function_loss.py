@@ -3,7 +3,7 @@
 import copy
 import inspect
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Real
@@ -17,6 +17,7 @@ from torch.nn import functional as F
 from runner import usercode
 from runner.errors import UserError
 from runner.parts.loss import Link, Loss, Targets
+from runner.parts.output_shapes import best_shape
 from runner.parts.part import Own
 
 _CONSTANTS = 21  # that are tried in search of the best one
@@ -68,6 +69,7 @@ class FunctionLoss(_UsersLoss):
     shift: float = 0.0
     scale: float = 1.0
     dtype: torch.dtype | None = None  # where it works in one precision only
+    row_shape: tuple[int, ...] | None = field(default=None, repr=False)  # of the outputs, for it
     stacks: bool = False  # whether vmap accepts it
 
     @classmethod
@@ -109,6 +111,11 @@ class FunctionLoss(_UsersLoss):
     def with_outputs(self, count: int) -> Loss:
         return replace(self, classes=count, per_class=True)
 
+    def for_batch(self, outputs: Sequence[Tensor], target: Tensor) -> Loss:
+        if self.of_torch or not outputs:
+            return self
+        return replace(self, row_shape=best_shape(self.function, outputs, target))
+
     def for_built_in(self, gives_logits: bool) -> Loss:
         """A built-in model's outputs are amounts or logits, whatever the loss may be."""
         takes = self.takes or ("logits" if self.classes else "amounts")
@@ -149,6 +156,8 @@ class FunctionLoss(_UsersLoss):
             output = output.softmax(1) if self.per_class else output.sigmoid()
         elif (self.shift, self.scale) != (0, 1):
             output, target = output * self.scale + self.shift, target * self.scale + self.shift
+        if self.row_shape is not None:
+            output = output.reshape(len(output), *self.row_shape)
         if self.dtype:
             cast = target.to(self.dtype) if target.is_floating_point() else target
             value = self.function(output.to(self.dtype), cast).to(output.dtype)

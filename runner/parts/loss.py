@@ -8,6 +8,7 @@ outputs, `z` is (K, C, N) and `y` is one-hot, (C, N) or (K, C, N). K counts runs
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
@@ -80,13 +81,11 @@ class Loss(LossChoice):
         return {"loss": self(self.outputs_of(module, x, target), target)}
 
     def outputs_of(self, module: nn.Module, x: Any, target: Any) -> Any:
-        """Outputs (N, 1) for a target (N,) would broadcast, so such axes follow the target."""
-        output = module(x)
-        if not (hasattr(output, "squeeze") and hasattr(target, "squeeze")):
-            return output
-        if output.squeeze().shape == target.squeeze().shape:
-            return output.reshape(target.shape)
-        return output[None] if output.dim() == 1 and target.shape == (1,) else output
+        return like_target(module(x), target)
+
+    def for_batch(self, outputs: Sequence[Tensor], target: Tensor) -> Loss:
+        """`outputs` are a real batch's, in each shape that a loss of the user's may expect."""
+        return self
 
     @abstractmethod
     def total(self, z: Tensor, y: Tensor) -> Tensor:
@@ -203,3 +202,12 @@ class Loss(LossChoice):
 
 
 LOSSES = Registry[LossChoice]("loss")
+
+
+def like_target(output: Any, target: Any) -> Any:
+    """Outputs (N, 1) for a target (N,) would broadcast, so axes of length 1 follow the target's."""
+    if not (hasattr(output, "squeeze") and hasattr(target, "squeeze")):
+        return output
+    if output.squeeze().shape == target.squeeze().shape:
+        return output.reshape(target.shape)
+    return output[None] if output.dim() == 1 and target.shape == (1,) else output

@@ -1,15 +1,13 @@
 """Scores that do not depend on the loss that a run trained with."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from runner import usercode
-from runner.parts.part import Own, Part, Registry
+from runner.parts.part import Part, Registry
 from runner.tables.table import Array
 
 if TYPE_CHECKING:
@@ -237,58 +235,6 @@ class Confusion(Metric):
 
     def score(self, answers: Answers) -> Array:
         return answers.confusion
-
-
-@dataclass(frozen=True, kw_only=True)
-class OwnMetric(Own, Metric):
-    """The user's function of (output, target), which gets tensors as their loss would."""
-
-    function: Callable[..., Any] = field(repr=False, compare=False)
-    higher_is_better: bool | None  # None if the function does not say
-    takes_answers: bool  # predictions or logits, instead of the outputs as they are
-
-    every_row = True
-    power = 1
-
-    @classmethod
-    def named(cls, target: str, takes_answers: bool) -> "OwnMetric":
-        function = usercode.locate("metrics", target)
-        usercode.check_call("metrics", function, {}, positional=2)
-        return cls(
-            name=metric_name(target),
-            target=target,
-            function=function,
-            higher_is_better=getattr(function, "higher_is_better", None),
-            takes_answers=takes_answers,
-        )
-
-    def directed(self, perfect: Answers, constant: Answers) -> "OwnMetric":
-        """Unless the function says, the training targets themselves show which way is better."""
-        if self.higher_is_better is not None:
-            return self
-        gain = float(self.score(perfect)[0] - self.score(constant)[0])
-        return replace(self, higher_is_better=gain > 0) if abs(gain) > 0 else self
-
-    def of(self, answers: Answers | None, outputs: "Tensor", target: "Tensor") -> Array:
-        if answers and self.takes_answers:
-            return self.score(answers)
-        return _means(self.function(z.clone(), target.clone()) for z in outputs)
-
-    def scale(self, classes: int | None) -> Scale:
-        return Scale(self.name, bool(self.higher_is_better), self.target)
-
-    def score(self, answers: Answers) -> Array:
-        import torch
-
-        y = torch.tensor(answers.y, dtype=torch.int64 if answers.z.ndim == 3 else torch.float64)
-        outputs = (torch.tensor(z.T, dtype=torch.float64) for z in answers.z)
-        return _means(self.function(z, y.clone()) for z in outputs)
-
-
-def _means(values: Iterable[Any]) -> Array:
-    import torch
-
-    return np.array([float(torch.as_tensor(v, dtype=torch.float64).mean()) for v in values])
 
 
 def metric_name(given: str) -> str:

@@ -19,6 +19,7 @@ class Schedule(Part, ABC):
 
     varies: ClassVar[bool]
     depends_on_total: ClassVar[bool]  # if so, a run cannot be extended
+    ends_by_itself: ClassVar[bool] = False  # at a step that its own arguments name
 
     @abstractmethod
     def shape(self, step: int, total: int, per_epoch: int) -> float:
@@ -138,8 +139,13 @@ class OwnSchedule(Own, Schedule):
 
     @property
     def depends_on_total(self) -> bool:  # type: ignore[override]
-        """Torch's own are not told the total. Asking any other would import the user's code."""
-        return not self.target.startswith("torch.optim.lr_scheduler.")
+        """Torch's own know the total only from an argument. Asking others would import them."""
+        of_torch = self.target.startswith("torch.optim.lr_scheduler.")
+        return not of_torch or self.ends_by_itself
+
+    @property
+    def ends_by_itself(self) -> bool:  # type: ignore[override]
+        return not self.options.keys().isdisjoint(("total_steps", "epochs", "T_max"))
 
     def shape(self, step: int, total: int, per_epoch: int) -> float:
         if self.takes_optimizer:
@@ -183,9 +189,8 @@ class OwnSchedule(Own, Schedule):
     @cached_property
     def takes_optimizer(self) -> bool:
         function = self.located("scheduler")
-        return isinstance(function, type) or list(usercode.parameters(function))[:1] == [
-            "optimizer"
-        ]
+        first = next(iter(usercode.parameters(function)), None)
+        return isinstance(function, type) or first == "optimizer"
 
 
 def _along_cosine(start: float, end: float, share: float) -> float:

@@ -101,6 +101,8 @@ def predict(
     prediction, probabilities = np.moveaxis(mean, -1, 0), {}
     if classes is not None and mean.ndim == 2:
         prediction = np.array([*classes, None], object)[np.where(empty, -1, total.argmax(0))]
+        if not empty.any() and all(type(label) is int for label in classes):
+            prediction = prediction.astype(int)
         probabilities = dict(zip(classes, mean, strict=True))
     return Predictions(
         prediction,

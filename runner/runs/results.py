@@ -58,7 +58,7 @@ def scored(
 
 def _final_scores(setup: Setup, ending: Ending, models: Models) -> dict[int, Scores]:
     problem, scores = setup.problem, defaultdict[int, Scores](Scores)
-    counts_classes = problem.classes and problem.objective.gathers
+    counts_classes = setup.schema.classes and problem.objective.gathers
     metrics = [*problem.metrics, *([Confusion(name="confusion")] if counts_classes else [])]
     for split, source in problem.finally_scored(ending.recipe).items():
         for name, values in models.scores(source, metrics).items():

@@ -6,7 +6,8 @@ from torch import Tensor
 
 from runner import usercode
 from runner.parts.loss import Loss
-from runner.parts.metrics import Answers, Metric, OwnMetric
+from runner.parts.metrics import Answers, Metric
+from runner.parts.own_metric import OwnMetric
 from runner.training.meaning import Meaning
 
 _RAREST = 1e-15  # a class's share, so that its logarithm is finite

@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from runner import usercode
 from runner.errors import UserError
 from runner.parts import hidden_state
-from runner.parts.loss import Loss
+from runner.parts.loss import Loss, like_target
 from runner.sources.nested import Batch, digest, mapped, rows_in
 from runner.training.modules import Tracked
 from runner.training.objective import Objective
@@ -73,8 +73,26 @@ class FirstBatch:
         )
 
 
-def outputs_on(objective: Objective, batch: Batch, precision: str | None) -> tuple[Any, Any]:
-    """An untrained module's outputs in training mode, and the target."""
+@dataclass(frozen=True)
+class Seen:
+    """What an untrained module returned in training mode, and the target."""
+
+    returned: Any
+    target: Any
+
+    @property
+    def output(self) -> Any:
+        return like_target(self.returned, self.target)
+
+    @property
+    def shapes(self) -> list[Tensor]:
+        """The outputs as returned and in the target's shape, if those differ."""
+        is_reshaped = isinstance(self.returned, Tensor) and self.returned.dim()
+        is_reshaped = is_reshaped and self.returned.shape != self.output.shape
+        return [self.returned, self.output] if is_reshaped else []
+
+
+def outputs_on(objective: Objective, batch: Batch, precision: str | None) -> Seen:
     loss, name = objective.loss, objective.factory.name
     if not isinstance(batch, list | tuple) or len(batch) != 2:
         found = (
@@ -92,7 +110,7 @@ def outputs_on(objective: Objective, batch: Batch, precision: str | None) -> tup
     _refuse_lone_row(model, x)
     with usercode.seeded(0), torch.enable_grad(), autocast(objective.factory.device, precision):
         try:
-            output = loss.outputs_of(model.module, x, target)
+            output = model.module(x)
         except (RuntimeError, TypeError) as error:
             if fix := _fix_for(x, error):
                 raise UserError(
@@ -108,7 +126,7 @@ def outputs_on(objective: Objective, batch: Batch, precision: str | None) -> tup
             f"{odd} a {kind}, but loss={loss} takes one tensor. "
             "Use loss=objective, with a function of (model, batch)."
         )
-    return output, target
+    return Seen(output, target)
 
 
 def _fix_for(x: Any, error: Exception) -> str | None:

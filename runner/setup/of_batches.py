@@ -19,9 +19,9 @@ from runner.errors import UserError
 from runner.parts.loss import Targets
 from runner.parts.metrics import metric_name
 from runner.setup import outputs, own_splits
-from runner.setup.first_batch import FirstBatch, outputs_on
+from runner.setup.first_batch import FirstBatch, Seen, outputs_on
 from runner.setup.setup import Setup
-from runner.sources.nested import Batch, digest
+from runner.sources.nested import digest
 from runner.sources.source import Batching, IndexedSource, Source
 from runner.training.meaning import Meaning
 from runner.training.modules import Factory
@@ -54,9 +54,10 @@ def setup_of(config: Config, data: OwnData) -> Setup:
         batch = prepared(batch, torch.device("cpu"), dtype)
     loss = config.loss.for_target(_auto(target) if config.loss.wanted is Targets.EITHER else None)
     objective = Objective.of(factory, loss.on(device, wanted), config.model.code, batch)
-    meaning, notes = None, list[str]()
+    meaning, seen, notes = None, None, list[str]()
     if not loss.takes_model:
-        objective, meaning, notes = _with_outputs(config, objective, sources, batch)
+        seen = outputs_on(objective, batch, train.precision)
+        objective, meaning, notes = _with_outputs(config, objective, sources, seen)
     first = FirstBatch.of(objective, batch, train.precision, isinstance(source, IndexedSource))
     loss, classes = objective.loss, meaning.classes if meaning else None
     if getattr(loss, "class_weight", None):
@@ -64,7 +65,7 @@ def setup_of(config: Config, data: OwnData) -> Setup:
             "loss.class_weight needs a table. Give the weights yourself, as in loss=custom "
             "loss._target_=torch.nn.CrossEntropyLoss +loss.weight=[1,5]."
         )
-    metrics = outputs.metrics_of(config, meaning, objective.gathers, one_a_row=False)
+    metrics = outputs.metrics_of(config, meaning, loss, seen, objective.gathers)
     problem = Problem(
         sources=sources,
         objective=first.objective,
@@ -83,7 +84,7 @@ def setup_of(config: Config, data: OwnData) -> Setup:
     first.signature[f"The data of {data.name}"] = digest(batch)
     checksum = zlib.crc32(repr(lengths).encode())
     first.signature[f"The number of rows in {data.name}"] = [checksum % 1000]
-    labels = list(range(classes)) if classes and classes <= limits.CLASSES.most else None
+    labels = _labels(meaning, seen.output) if meaning and seen else None
     kind = None if loss.takes_model or shape is None else str(x.dtype).removeprefix("torch.")
     return Setup(
         problem=problem,
@@ -91,7 +92,10 @@ def setup_of(config: Config, data: OwnData) -> Setup:
         model=config.model.for_target(classes),
         loss=loss,
         schema=Schema([], "y", labels, count, shape=shape, dtype=kind),
-        scaling=replace(Scaling.as_given(), link=loss.link if meaning else "identity"),
+        scaling=replace(
+            Scaling.as_given(),
+            link=loss.link if labels or (meaning and not classes) else "identity",
+        ),
         as_given=True,
         notes=notes,
         rows_checksum=checksum if roles is None else zlib.crc32(roles.tobytes()),
@@ -100,10 +104,10 @@ def setup_of(config: Config, data: OwnData) -> Setup:
 
 
 def _with_outputs(
-    config: Config, objective: Objective, sources: dict[str, Source], batch: Batch
+    config: Config, objective: Objective, sources: dict[str, Source], seen: Seen
 ) -> tuple[Objective, Meaning | None, list[str]]:
     """For a loss of (output, target): the objective, its outputs' meaning, and any notes."""
-    output, target = outputs_on(objective, batch, config.train.precision)
+    output, target = seen.output, seen.target
     choice, model, factory = config.loss, config.model, objective.factory
     if not (isinstance(output, Tensor) and isinstance(target, Tensor)):
         return objective, None, []
@@ -113,20 +117,32 @@ def _with_outputs(
     per_class = as_in_torch or output.shape != target.shape
     classes = (_SEVERAL if per_class else 2) if are_classes else None
     loss = loss_for(model, choice, classes).on(factory.device, factory.dtype)
+    loss = loss.for_batch(seen.shapes, target)
     objective = replace(objective, loss=loss, gives_outputs=True)
     notes = [f"The loss is {loss}, by the target's type."] if loss.name != choice.name else []
     if loss.targets is Targets.UNKNOWN:
         return objective, None, [outputs.UNEXPLAINED.format(model)]
     loss, meaning = outputs.meaning_of(loss, output, target, Scaling.as_given())
     objective = replace(objective, loss=loss)
-    if meaning.classes and not meaning.class_axis and (target.float() % 1).any():
-        return objective, None, notes  # shares, which are no classes
-    if output.dim() > 2 and meaning.class_axis == 1 and output.shape[:-1] == target.shape:
-        notes.append("The outputs' second axis counts as the classes, as in torch.")
+    if loss.targets is Targets.TWO_CLASSES:
+        if target.min() < 0 or target.max() > 1:
+            raise UserError(
+                f"loss={loss} takes targets from 0 to 1, but they go from {target.min():g} to "
+                f"{target.max():g}. Convert them, or use loss=cross_entropy."
+            )
+        if (target.float() % 1).any():
+            return objective, None, notes  # shares, which are no classes
     rows = max(2 * SAMPLE_ROWS, *(s.rows or 0 for name, s in sources.items() if name != "train"), 0)
     small = rows * math.prod(output.shape[1:]) <= _GATHERED_VALUES
     few = (meaning.classes or 0) <= limits.CLASSES.most
     return replace(objective, gathers=output.dim() <= 2 and small and few), meaning, notes
+
+
+def _labels(meaning: Meaning, output: Tensor) -> list[Any] | None:
+    """Only where a row has one class. Any other outputs are predicted as they are."""
+    one_a_row = output.dim() == 2 if meaning.class_axis else output.numel() == len(output)
+    few = meaning.classes and meaning.classes <= limits.CLASSES.most
+    return list(range(meaning.classes or 0)) if one_a_row and few else None
 
 
 def _auto(target: Any) -> int | None:

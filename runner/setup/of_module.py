@@ -42,17 +42,18 @@ def setup_of(config: Config, data: Data) -> Setup:
             (inputs[split], target_of(data, split, loss, scaling, dtype).to(device))
         )
 
-    loss, meaning = data.loss.on(device, wanted), None
+    loss, meaning, seen = data.loss.on(device, wanted), None, None
     batch = of_table.first_batch(config, source_for(loss, "train"))
     objective = Objective.of(factory, loss, model.code, batch)
     if not loss.takes_model:
         try:
-            output, target = outputs_on(objective, batch, train.precision)
+            seen = outputs_on(objective, batch, train.precision)
         except (RuntimeError, IndexError) as error:
             if not shape:  # a layer wants an axis of features
                 return setup_of(config, _as_column(data))
             _refuse_scaled_ids(model, scaling, error)
             raise
+        output, target, loss = seen.output, seen.target, loss.for_batch(seen.shapes, seen.target)
         if isinstance(output, Tensor) and output.shape[:1] == target.shape[:1]:
             objective = replace(objective, gives_outputs=True, gathers=output.dim() <= 2)
         if data.explained:
@@ -69,7 +70,7 @@ def setup_of(config: Config, data: Data) -> Setup:
     batch = of_table.first_batch(config, sources["train"])
     first = FirstBatch.of(replace(objective, loss=loss), batch, train.precision, may_cut=True)
     fields, constants = of_table.problem_fields(
-        config, data, sources, first.objective, meaning, first.size, dtype, first
+        config, data, sources, first.objective, meaning, first.size, dtype, first, seen
     )
     problem = Problem(**fields, least_rows=first.least_rows)
     scene = _scene(data, problem, scaling, dtype) if meaning else None

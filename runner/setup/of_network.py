@@ -45,6 +45,7 @@ def setup_of(config: Config, data: Data, network: Network, spares_bias: bool) ->
         ((start, _),) = objective.start([0])
         with torch.no_grad():
             z = start.module.eval()(batch[0]).T.squeeze(0)
+        loss = loss.for_batch([z, z[:, None]] if z.dim() == 1 else [], batch[1])
         objective = replace(objective, loss=loss.for_stacks(z[None], batch[1]))
         first = FirstBatch.of(objective, batch, None, may_cut=False)
         draws |= first.draws

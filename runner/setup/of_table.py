@@ -14,7 +14,7 @@ from runner.data.prepared import Data
 from runner.data.scaling import Scaling
 from runner.parts.metrics import metric_name
 from runner.setup import constant, outputs
-from runner.setup.first_batch import FirstBatch
+from runner.setup.first_batch import FirstBatch, Seen
 from runner.setup.setup import Setup
 from runner.sources.source import Batching, Source
 from runner.training.meaning import Meaning
@@ -40,10 +40,13 @@ def problem_fields(
     size: Size,
     dtype: torch.dtype,
     first: FirstBatch | None,
+    seen: Seen | None = None,
 ) -> tuple[dict[str, Any], dict[str, float]]:
     """With the scores of a constant guess."""
     loss, count = objective.loss, data.schema.outputs
-    metrics = outputs.metrics_of(config, meaning, gathers=True, one_a_row=True)
+    metrics = outputs.metrics_of(
+        config, meaning, loss, seen if data.source.as_given or not meaning else None, gathers=True
+    )
     unit = meaning.scaling.y_scale ** (loss.power or 0) if meaning else 1.0
     least, constants = dict.fromkeys(sources, 0.0), {}
     if meaning:

@@ -11,8 +11,9 @@ from runner.config.schema import Config
 from runner.data.scaling import Scaling
 from runner.errors import UserError, listing
 from runner.parts.loss import Loss, Targets
-from runner.parts.metrics import METRICS, Metric, OwnMetric, Scale, metric_name
-from runner.setup.first_batch import is_squashed
+from runner.parts.metrics import METRICS, Metric, Scale, metric_name
+from runner.parts.own_metric import OwnMetric
+from runner.setup.first_batch import Seen, is_squashed
 from runner.training.callbacks import Callback
 from runner.training.meaning import Meaning
 
@@ -43,6 +44,13 @@ def meaning_of(
             )
         return loss, Meaning(scaling, 2 if loss.targets.are_classes else None)
     one_a_row = len(shape) == 2 and target.numel() == shape[0]
+    either_axis = len(shape) > 2 and shape[:-1] == shape[:1] + shape[2:] == target.shape
+    if either_axis and (loss.takes_any_target or not loss.code):  # torch's own take the second
+        raise UserError(
+            f"The model returned shape {tuple(shape)}, whose classes could lie on the second axis "
+            "or the last. Use loss=objective, or put them second and use loss=custom "
+            "loss._target_=torch.nn.CrossEntropyLoss."
+        )
     if one_a_row or target.shape in (shape, shape[:1] + shape[2:]):
         axis = 1  # as in torch
     elif shape[:-1] == target.shape:
@@ -57,9 +65,9 @@ def meaning_of(
 
 
 def metrics_of(
-    config: Config, meaning: Meaning | None, gathers: bool, one_a_row: bool
+    config: Config, meaning: Meaning | None, loss: Loss, seen: Seen | None, gathers: bool
 ) -> list[Metric]:
-    """Those that apply. `one_a_row`: whether the user's own get predictions or logits."""
+    """Those that apply. With `seen`, the user's own get the outputs as they are."""
     built_in = [kind(name=name) for name, kind in METRICS.items()] if meaning else []
     metrics = [m for m in built_in if meaning and m.scale(meaning.classes)]
     if meaning and not gathers:  # batches are scored apart, and their scores pooled
@@ -70,7 +78,9 @@ def metrics_of(
             f"{own[0]} takes (output, target), which loss=objective does not show. "
             f"Return that score from {config.loss.code}, in a dict beside 'loss'."
         )
-    metrics += [OwnMetric.named(target, one_a_row and meaning is not None) for target in own]
+    for metric in map(OwnMetric.named, own):
+        takes = getattr(loss, "takes", None)
+        metrics.append(metric.on_outputs(seen.shapes, seen.target, takes) if seen else metric)
     names = ["loss", *(metric.name for metric in metrics)]
     if len(set(names)) < len(names):
         raise UserError(f"Two of {listing(own)} have the same name. Rename one.")

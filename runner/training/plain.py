@@ -158,7 +158,8 @@ class PlainStepper(Stepper):
         for k, (run, score) in enumerate(zip(self.runs, judged, strict=True)):
             if self.step and self.step % recipe.per_row == 0:
                 run.optimizers.see(score, self.step)
-            columns["lr"][0, k] = run.optimizers.scheduled_rate(self.step) or columns["lr"][0, k]
+            if (rate := run.optimizers.scheduled_rate(self.step)) is not None:
+                columns["lr"][0, k] = rate
             if np.isfinite(columns["train_loss"][0, k]):  # or else it ends here, as diverged
                 self._call_back(run)
         if problem.logs_gradient_norm:

@@ -197,6 +197,8 @@ def test_a_plateau_scheduler_sees_the_ranking_score():
     ("overrides", "words"),
     [
         (line(loss="each_row"), "library_style.each_row returned shape (8,)"),
+        (line("tokens", "square_outputs", "cross_entropy"), "second axis or the last"),
+        (line(loss="bce"), "takes targets from 0 to 1"),
         (line("ragged"), "library_style.ragged do not collate"),
         (line("Records"), "Use loss=objective"),
         (line(model="TwoHeads"), "TwoHeads returned a Gaussian"),
@@ -240,3 +242,33 @@ def test_a_sweep_reads_its_rows_and_runs_its_frozen_part_as_often_as_two_runs_do
 def test_a_callback_is_spared_the_weights_of_a_diverged_run():
     overrides = "optimizer=sgd", "optimizer.lr=1e30", "callbacks=[library_style.histogram]"
     assert train(*line(), *overrides).status == "diverged"
+
+
+@pytest.mark.parametrize("name", ["unsqueezing", "squeezing", "flat"])
+def test_a_column_of_outputs_reaches_a_function_in_the_shape_that_it_expects(name):
+    x, y = made("flags")
+    expected = trained(
+        own.column, supervised(own.squeezing), adamw(0.01), batches((x, y), 8), STEPS
+    )
+    check(expected, *line("flags", "column", f"custom:{name}"))
+    loss = "loss=custom", "loss._target_=torch.nn.BCELoss"
+    run = train(*line("flags", "column"), *loss, f"rank_by=library_style.{name}")
+    assert run.cost() == pytest.approx(own.squeezing(run.module()(x), y).item())
+    assert run.baseline[f"train_{name}"] == pytest.approx(y.var(correction=0).item())
+
+
+def test_bce_takes_soft_labels():
+    objective = supervised(functional.binary_cross_entropy_with_logits)
+    expected = trained(own.small, objective, adamw(0.01), batches(made("soft")["train"], 8), STEPS)
+    check(expected, *line("soft", loss="bce"))
+
+
+def test_several_labels_are_predicted_as_their_logits():
+    run, (x, _) = train(*line("tags", loss="bce")), made("tags")
+    assert run.predict(x).prediction == pytest.approx(run.module()(x).detach().numpy())
+
+
+def test_a_schedule_with_an_end_of_its_own_is_logged_to_it_and_not_outlived():
+    target = "scheduler._target_=torch.optim.lr_scheduler.CosineAnnealingLR"
+    run = train(*line(), "scheduler=custom", target, f"+scheduler.T_max={STEPS}")
+    assert run.history["lr"][-1] == 0 and not any("train.steps" in each for each in run.advice)
