@@ -433,3 +433,12 @@ def flat(output, target):
 
 def square_outputs():
     return nn.Embedding(5000, 6)
+
+
+def amounts():
+    x, y = vectors()
+    return x, y[:, :1]
+
+
+def of_first_columns(output, target):
+    return (output[:, 0] - target[:, 0]).abs()

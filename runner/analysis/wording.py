@@ -25,6 +25,8 @@ def explain(ranking: Ranking) -> list[str]:
         lines.append(f"Each at its own best {'draw' if ranking.drawn else 'rate'}:")
         for contender in ranking.contenders[:_MOST_CONTENDERS]:
             lines.append(f"  {describe(contender.values)}: {contender.mean:.6g}")
+        if (more := len(ranking.contenders) - _MOST_CONTENDERS) > 0:
+            lines.append(f"  and {more:,} more")
     lines += _noise(best, ranking)
     lines += _choice_of_metric(best, ranking)
     if ranking.wider:

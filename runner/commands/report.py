@@ -12,7 +12,7 @@ from runner.display.sweep_charts import SweepCharts
 from runner.display.text import short
 from runner.display.web.page import render
 from runner.errors import UserError
-from runner.store import files, folders, model, opening, run_files, sweeps
+from runner.store import files, folders, opening, run_files, sweeps
 from runner.store.plan import Plan, locate
 
 _SHARED_PAGES = Path("outputs/reports")
@@ -69,8 +69,6 @@ def _is_a_stray(path: Path) -> bool:
 def _locate(folder: Path) -> tuple[Path, Plan]:
     """The folder to lock, and a plan of this folder alone."""
     root, plan, run = locate(folder)
-    if run and (folder / model.NAME).exists():  # refuse it if damaged, rather than spoil a picture
-        model.SharedModel.read(folder)
     return root, drawing.alone(plan, run) if run else plan
 
 

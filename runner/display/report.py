@@ -10,7 +10,6 @@ from runner.display.sweep_charts import SweepCharts
 from runner.display.terminal import LESSON_PICTURE
 from runner.errors import UserError
 from runner.store import events, files, sweeps, tensorboard
-from runner.store.model import read_scene
 from runner.store.plan import ITSELF, Plan, PlannedRun
 
 PAGE = "report.html"
@@ -56,7 +55,7 @@ def _pictures(sweep: SweepCharts) -> dict[Path, list[Chart]]:
         folder, result = files.inside(stored.folder, name), stored.result(name)
         if result.status != "failed":  # refuse a damaged file, rather than spoil a good picture
             stored.history(name)
-            read_scene(folder)
+            stored.staged(name, result)
         charts = stored.charts(name, result)
         pictures[folder / "path.png"] = charts.path
         pictures[folder / "fit.gif"] = list(charts.frames.values())

@@ -35,7 +35,9 @@ def losses(
 ) -> dict[str, float]:
     """Of the output that is best for all the training rows, as trained."""
     with usercode.seeded(0):
-        guess = loss.best_constant(loss.stacked_target(targets["train"], outputs, dtype)).to(dtype)
+        guess = loss.best_constant(
+            loss.stacked_target(targets["train"].flatten(), outputs, dtype)
+        ).to(dtype)
         return {
             name: float(loss(guess.flatten().repeat(len(y), 1).view(_shape(y, outputs)), y.clone()))
             for name, y in targets.items()

@@ -62,7 +62,7 @@ def setup_of(config: Config, data: Data) -> Setup:
     sources = {name: source_for(loss, name) for name in inputs}
     if meaning:
         target = sources["train"].tensors[1]
-        stacked = loss.stacked_target(target, data.schema.outputs, dtype)
+        stacked = loss.stacked_target(target.flatten(), data.schema.outputs, dtype)
         loss = loss.fitted(stacked, scaling.y_shift, scaling.y_scale)
         meaning = of_table.with_positive(meaning, data, target)
     else:

@@ -50,4 +50,5 @@ def target_of(data: Data, split: str, loss: Loss, scaling: Scaling, dtype: torch
     if loss.takes_any_target and given is not None and (scaling.y_shift, scaling.y_scale) == (0, 1):
         target = torch.from_numpy(given if data.model.code else np.ravel(given))  # type: ignore[arg-type]
         return target.to(dtype) if target.is_floating_point() or not data.model.code else target
+    y = y.view(np.shape(given)) if data.source.as_given and given is not None else y
     return (2 * y - 1 if loss.targets is Targets.SIGNS else y).to(dtype)

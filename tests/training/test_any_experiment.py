@@ -272,3 +272,9 @@ def test_a_schedule_with_an_end_of_its_own_is_logged_to_it_and_not_outlived():
     target = "scheduler._target_=torch.optim.lr_scheduler.CosineAnnealingLR"
     run = train(*line(), "scheduler=custom", target, f"+scheduler.T_max={STEPS}")
     assert run.history["lr"][-1] == 0 and not any("train.steps" in each for each in run.advice)
+
+
+def test_a_column_of_targets_stays_one():
+    metrics = "metrics=[library_style.of_first_columns]"
+    run = train(*line("amounts", "column", "quantile"), metrics)
+    assert run.metrics["train_of_first_columns"] == pytest.approx(run.metrics["train_mae"])
