@@ -34,7 +34,7 @@ class Size:
     @property
     def rows_to_score(self) -> int:
         """At once, so that a few runs' values fit a block."""
-        return BLOCK_VALUES // (4 * (self.width + self.shared_width))
+        return BLOCK_VALUES // (16 * (self.width + self.shared_width))
 
     @property
     def fixed_seconds(self) -> float:
