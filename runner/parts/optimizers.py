@@ -20,6 +20,7 @@ Tensors: TypeAlias = "Mapping[str, Tensor]"
 Slots: TypeAlias = "Mapping[str, list[Tensor]]"  # each with a tensor for every parameter
 
 _USUAL_MOMENTUM = 0.9
+_FUSED_PARAMETERS = 100_000  # from which an update is a large part of a small batch's step
 _MOST_MOMENTUM = 0.999
 _ADAMW_DECAY = 0.01  # torch's weight decay for AdamW
 
@@ -65,7 +66,7 @@ class Optimizer(Part, ABC):
 
     @abstractmethod
     def step(self, parameters: list[Tensor], slots: Slots, taken: list[int]) -> None:
-        """The same update for one run's parameters, by torch's own function and so to its digits.
+        """The same update for one run's parameters, by torch's own function.
 
         Each has a gradient, and has been updated `taken` times before.
         """
@@ -168,6 +169,15 @@ def _gradients(parameters: list[Tensor]) -> list[Tensor]:
     return [p.grad.to_dense() for p in parameters if p.grad is not None]
 
 
+def _fusing_pays(parameters: list[Tensor], gradients: list[Tensor]) -> bool:
+    """The fused function reads memory once, but rounds otherwise, and needs a plain layout."""
+    is_large = sum(p.numel() for p in parameters) >= _FUSED_PARAMETERS
+    tensors = *parameters, *gradients
+    return is_large and all(
+        t.is_cpu and t.is_floating_point() and t.is_contiguous() for t in tensors
+    )
+
+
 def _has_complex(parameters: list[Tensor]) -> bool:
     return any(p.is_complex() for p in parameters)
 
@@ -175,7 +185,7 @@ def _has_complex(parameters: list[Tensor]) -> bool:
 def _counts(taken: list[int]) -> list[Tensor]:
     import torch
 
-    return list(torch.tensor(taken, dtype=torch.float64))
+    return list(torch.tensor(taken, dtype=torch.float32))
 
 
 @OPTIMIZERS.add("sgd", "momentum")
@@ -267,7 +277,9 @@ class Adam(_Decaying):
         options = self._for_torch("lr", "weight_decay", "eps", "beta2", "decoupled_weight_decay")
         state = slots["mean"], slots["square"], list[Any](), _counts(taken)
         options |= {"beta1": self.momentum, "has_complex": _has_complex(parameters)}
-        adam(parameters, _gradients(parameters), *state, amsgrad=False, **options)
+        gradients = _gradients(parameters)
+        fused = _fusing_pays(parameters, gradients) or None  # None: torch's default
+        adam(parameters, gradients, *state, amsgrad=False, fused=fused, **options)
 
     def coefficients(self, settings: Tensors) -> Tensors:
         beta1, beta2 = settings["momentum"], settings["beta2"]

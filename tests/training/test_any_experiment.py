@@ -278,3 +278,9 @@ def test_a_column_of_targets_stays_one():
     metrics = "metrics=[library_style.of_first_columns]"
     run = train(*line("amounts", "column", "quantile"), metrics)
     assert run.metrics["train_of_first_columns"] == pytest.approx(run.metrics["train_mae"])
+
+
+def test_the_update_of_a_large_module_is_torchs_to_rounding(monkeypatch):
+    monkeypatch.setattr("runner.parts.optimizers._FUSED_PARAMETERS", 0)
+    run = train(*line(), "optimizer.lr=0.01")
+    assert_same_weights(run.module(), on_vectors(adamw(0.01)), 1e-6)
