@@ -97,3 +97,9 @@ def test_fine_tuning():
     expected = trained(finetune.with_new_head, CLASSES, two_rates, waves, STEPS)
     _, swept = check(expected, "experiment=finetune", lr=0.001)
     assert swept.alone_because is None
+
+
+def test_a_network_that_dies_has_not_converged_and_a_rippling_fall_does_not_oscillate():
+    dead = runner.run("experiment=shapes", "optimizer.lr=0.1")
+    assert dead.metrics["val_accuracy"] == 0.5 and dead.diagnosis != "converged"
+    assert runner.run("experiment=vae").diagnosis == "still_improving"

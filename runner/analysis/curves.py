@@ -66,7 +66,9 @@ def bounces(curve: Array, floor: float, may_cycle: bool) -> bool:
     if _falls_despite_ripples(curve - floor, may_cycle):
         return False
     steps, half = np.diff(tail), len(tail) // 2
-    rounding = _ROUNDING * abs(curve[-1])
+    rounding, before = _ROUNDING * abs(curve[-1]), curve[-2 * len(tail) : -len(tail)]
+    if len(before) == len(tail) and tail.mean() + tail.std() < before.min() - rounding:
+        return False  # it has left the stretch before behind, ripples and all
     fall = tail[:half].mean() - tail[-half:].mean()
     noise = 2 * np.abs(steps).mean() + tail[-half:].std()  # a step up and down, and the scatter
     if np.mean(steps > rounding) >= _RISING_STEPS and fall < noise:

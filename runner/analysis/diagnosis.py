@@ -26,6 +26,7 @@ Name = Literal[
 COMPLETE: tuple[Name, ...] = ("converged", "separated", "stopped_early", "no_better_than_constant")
 
 _OVERFIT = 1.5  # the validation error over the training error; less may be the luck of the split
+_BARELY_TRAINED = 0.9  # of the untrained loss, where no constant guess tells what is poor
 _NEARLY_ZERO = 0.01  # of the highest rate
 _ROWS = {"val": "validation", "test": "test", "train": "training"}
 
@@ -136,6 +137,8 @@ def _kept_the_best(e: Evidence) -> _Finding | None:
 
 def _level(e: Evidence) -> _Finding | None:
     if _has_target(e) or e.loss_has_doubled:
+        return None
+    if not e.constant_scores and e.objective[e.row] > _BARELY_TRAINED:  # as when its units die
         return None
     if e.stop == Stop.TOLERANCE or (curves.is_level(e.objective) and not e.rate_is_far_too_low):
         sentence = "The loss has levelled off. Whether a lower one exists is unknown."
