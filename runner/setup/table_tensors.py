@@ -43,12 +43,14 @@ def _of_inputs(config: Config, data: Data) -> Scaling:
 
 def target_of(data: Data, split: str, loss: Loss, scaling: Scaling, dtype: torch.dtype) -> Tensor:
     """As torch's losses take it. Any other gets a target of numbers as it was given."""
-    y, given = torch.from_numpy(scaling.target(data.y[split])), data.given and data.given[split]
+    y = torch.from_numpy(scaling.target(data.y[split]))
+    given = data.given[split] if data.given else None
     if loss.outputs(len(data.schema.classes or ())) > 1:
-        keeps_shape = loss.takes_any_target and given is not None
-        return y.long().view(np.shape(given)) if keeps_shape else y.long()  # type: ignore[arg-type]
+        return (
+            y.long().view(given.shape) if loss.takes_any_target and given is not None else y.long()
+        )
     if loss.takes_any_target and given is not None and (scaling.y_shift, scaling.y_scale) == (0, 1):
-        target = torch.from_numpy(given if data.model.code else np.ravel(given))  # type: ignore[arg-type]
+        target = torch.from_numpy(given if data.model.code else np.ravel(given))
         return target.to(dtype) if target.is_floating_point() or not data.model.code else target
-    y = y.view(np.shape(given)) if data.source.as_given and given is not None else y
+    y = y.view(given.shape) if data.source.as_given and given is not None else y
     return (2 * y - 1 if loss.targets is Targets.SIGNS else y).to(dtype)
