@@ -218,6 +218,19 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 @contextmanager
+def torch_threads(count: int | None = None) -> Iterator[None]:
+    """With so many, or as many as now. Afterwards torch has its former number again."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
 def outside_callers_modes() -> Iterator[None]:
     """The program that calls runner may be under autocast, no_grad or another default device."""
     with ExitStack() as stack:

@@ -168,8 +168,8 @@ def _make_datasets(problem: Problem) -> None:
 @contextmanager
 def connect(address: str, origin: Path) -> Iterator[Cluster]:
     with ExitStack() as stack:
-        stack.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(1)  # idle threads would spin on cores that local workers need
+        # Idle threads would spin on cores that local workers need.
+        stack.enter_context(usercode.torch_threads(1))
         try:
             client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:

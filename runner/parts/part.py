@@ -41,11 +41,7 @@ class Own(Part):
         return self.target
 
     def located(self, group: str) -> Callable[..., Any]:
-        """Once found, it travels with this part to a cluster's workers."""
-        if "_found" not in vars(self):
-            vars(self)["_found"] = usercode.locate(group, self.target)
-        found: Callable[..., Any] = vars(self)["_found"]
-        return found
+        return usercode.locate(group, self.target)
 
     def call(self, group: str, *positional: Any, **ours: Any) -> Any:
         return usercode.call(group, self.located(group), ours | self.options, *positional)

@@ -22,12 +22,12 @@ from runner.setup import outputs, own_splits
 from runner.setup.first_batch import FirstBatch, Seen, outputs_on
 from runner.setup.setup import Setup
 from runner.sources.nested import digest
-from runner.sources.source import Batching, IndexedSource, Source
+from runner.sources.source import IndexedSource, Source
 from runner.training.meaning import Meaning
 from runner.training.modules import Factory
 from runner.training.objective import Objective, prepared
 from runner.training.problem import SAMPLE_ROWS, Problem
-from runner.training.recipe import batch_size
+from runner.training.recipe import batch_size, first_batch
 
 _SEVERAL = 3  # classes: any number that gives each an output of its own
 _GATHERED_VALUES = 2**24  # of a split's outputs, that may be held to be scored together
@@ -37,7 +37,7 @@ def setup_of(config: Config, data: OwnData) -> Setup:
     train, device = config.train, outputs.device_of(config.train.device)
     sources, roles = own_splits.sources_of(config, data)
     source = sources["train"]
-    batch = next(source.training(0, Batching(batch_size(config, source), train.shuffle)))
+    batch = first_batch(config, source)
     x, target = batch if isinstance(batch, list | tuple) and len(batch) == 2 else (batch, None)
     shape = tuple(x.shape[1:]) if isinstance(x, Tensor) else None
     count = _outputs_wanted(config, source, target) if config.model.takes("out_features") else 1

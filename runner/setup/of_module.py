@@ -24,6 +24,7 @@ from runner.training.meaning import Meaning
 from runner.training.modules import Factory
 from runner.training.objective import Objective
 from runner.training.problem import Problem
+from runner.training.recipe import first_batch
 from runner.training.scoring import Modules, Scoring
 
 
@@ -43,7 +44,7 @@ def setup_of(config: Config, data: Data) -> Setup:
         )
 
     loss, meaning, seen = data.loss.on(device, wanted), None, None
-    batch = of_table.first_batch(config, source_for(loss, "train"))
+    batch = first_batch(config, source_for(loss, "train"))
     objective = Objective.of(factory, loss, model.code, batch)
     if not loss.takes_model:
         try:
@@ -67,7 +68,7 @@ def setup_of(config: Config, data: Data) -> Setup:
         meaning = of_table.with_positive(meaning, data, target)
     else:
         data = _unexplained(data, loss)
-    batch = of_table.first_batch(config, sources["train"])
+    batch = first_batch(config, sources["train"])
     first = FirstBatch.of(replace(objective, loss=loss), batch, train.precision, may_cut=True)
     fields, constants = of_table.problem_fields(
         config, data, sources, first.objective, meaning, first.size, dtype, first, seen

@@ -24,7 +24,7 @@ from runner.stacking.matrix import Matrices, MatrixSource
 from runner.training.meaning import Meaning
 from runner.training.modules import Factory
 from runner.training.objective import Objective, prepared
-from runner.training.recipe import batch_size
+from runner.training.recipe import batch_size, first_batch
 from runner.training.size import Size
 
 
@@ -41,7 +41,7 @@ def setup_of(config: Config, data: Data, network: Network, spares_bias: bool) ->
     objective = Objective(Factory(build, str(model), device, dtype), loss, loss.code)
     first, draws = None, network.draws
     if loss.code:
-        batch = of_table.first_batch(config, train)
+        batch = first_batch(config, train)
         ((start, _),) = objective.start([0])
         with torch.no_grad():
             z = start.module.eval()(batch[0]).T.squeeze(0)

@@ -16,11 +16,9 @@ from runner.parts.metrics import metric_name
 from runner.setup import constant, outputs
 from runner.setup.first_batch import FirstBatch, Seen
 from runner.setup.setup import Setup
-from runner.sources.source import Batching, Source
 from runner.training.meaning import Meaning
 from runner.training.objective import Objective
 from runner.training.problem import Problem
-from runner.training.recipe import batch_size
 from runner.training.size import Size
 
 
@@ -102,7 +100,3 @@ def setup_from(
         roles=data.roles,
         constant_scores=constants,
     )
-
-
-def first_batch(config: Config, source: Source) -> Any:
-    return next(source.training(0, Batching(batch_size(config, source), config.train.shuffle)))

@@ -5,12 +5,12 @@ import zlib
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 
 from runner.data.load import Loader
 from runner.data.prepared import Data
 from runner.errors import UserError
 from runner.store.plan import PlannedRun
+from runner.usercode import torch_threads
 
 # What counts as rounding in a column, relative to its size: for float32 fractions, and others.
 _FLOAT32_ROUNDING, _ROUNDING = 1e-5, 1e-11
@@ -23,12 +23,9 @@ def check(runs: Sequence[PlannedRun], loader: Loader, threads: int) -> None:
     A file must give the same values exactly. A function's last digits may depend on the machine and
     its threads. So it is called with the launch's `threads`, and may still differ by rounding.
     """
-    config, before = runs[0].config, torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
+    config = runs[0].config
+    with torch_threads(threads):
         data = loader.load(config)
-    finally:
-        torch.set_num_threads(before)
     if not isinstance(data, Data):  # its first batch is part of the code's signature
         return
     unmatched = [run for run in runs if run.fingerprint != data.fingerprint]

@@ -7,8 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import torch
-
 from runner.data.load import Loader
 from runner.display.progress import progress_bar
 from runner.parallel import processes, sharing
@@ -21,6 +19,7 @@ from runner.store import run_files
 from runner.store.plan import Plan, PlannedRun
 from runner.sweeps import grouping
 from runner.sweeps.pruning import Halving
+from runner.usercode import torch_threads
 
 if TYPE_CHECKING:
     from runner.parallel.cluster import Cluster
@@ -63,7 +62,7 @@ class Sweep:
         # Decided from all the stacks, so that a resumed run rounds as an unbroken one would.
         count = 1 if self.cluster else sharing.processes_for(stacks)
         waiting = regrouped(self.folder, [stack.runs for stack in stacks], wanted)
-        with progress_bar(len(wanted)) as on_progress, _threads(1 if count > 1 else None):
+        with progress_bar(len(wanted)) as on_progress, torch_threads(1 if count > 1 else None):
             if min(count, len(waiting)) > 1:
                 fork = sharing.can_fork(stacks)
                 sweep = self._for_workers(fork)
@@ -98,19 +97,9 @@ class Sweep:
         number: int,
         on_progress: Callable[[float], None],
     ) -> None:
-        with hydra_job.launched(self.folder, self.plan), _threads(1):
+        with hydra_job.launched(self.folder, self.plan), torch_threads(1):
             if not forked:  # if it lacks the parent's code or data, this leaves the stack to that
                 with hydra_job.as_job(stacks[number][0]):
                     self.setups.for_runs(stacks[number])
             trainer = Trainer(self.folder, self.plan, self.setups, wanted, on_progress, pause_at)
             trainer.train([stacks[number]])
-
-
-@contextmanager
-def _threads(count: int | None) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count or before)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)

@@ -9,6 +9,7 @@ import numpy as np
 from runner.config.schema import Config, Unit
 from runner.parts.optimizers import Optimizer
 from runner.parts.schedules import Schedule
+from runner.sources.nested import Batch
 from runner.sources.source import Batching, Source
 from runner.tables.table import Array
 
@@ -136,3 +137,8 @@ class Recipe:
 def batch_size(config: Config, source: Source) -> int:
     wanted = source.own_batch_size or config.train.batch_size or source.rows or 1
     return min(wanted, source.rows or wanted)
+
+
+def first_batch(config: Config, source: Source) -> Batch:
+    """The one that a run of seed 0 begins with."""
+    return next(source.training(0, Batching(batch_size(config, source), config.train.shuffle)))
