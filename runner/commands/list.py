@@ -25,21 +25,21 @@ def main(argv: Sequence[str]) -> int:
     if given and not given.is_dir():
         raise UserError(f"There is no folder {given}. Name one that holds runs, such as outputs.")
     root = given or Path("outputs")
-    records = catalogue.records(root)
+    summaries = catalogue.summaries(root)
     header = ["when", "folder", "data", "status", "score", "overrides"]
-    lines = table([header, *map(_row, records)], left=len(header), longest=_LONGEST_PATH)
-    print(plain("\n".join(lines) if records else f"There are no runs under {root}."))
+    lines = table([header, *map(_row, summaries)], left=len(header), longest=_LONGEST_PATH)
+    print(plain("\n".join(lines) if summaries else f"There are no runs under {root}."))
     return 0
 
 
-def _row(record: catalogue.Record) -> list[str]:
-    overrides = [text for text in record.arguments if key_of(text) not in _SAID]
-    task = [f"task={record.task}"] if record.task else []
+def _row(summary: catalogue.FolderSummary) -> list[str]:
+    overrides = [text for text in summary.arguments if key_of(text) not in _SAID]
+    task = [f"task={summary.task}"] if summary.task else []
     return [
-        time.strftime("%Y-%m-%d %H:%M", time.localtime(record.time)),
-        short(record.folder),
-        clipped(record.data, _LONGEST_DATA),
-        record.status,
-        "" if record.score is None else f"{record.metric} {record.score:.4g}",
+        time.strftime("%Y-%m-%d %H:%M", time.localtime(summary.time)),
+        short(summary.folder),
+        clipped(summary.data, _LONGEST_DATA),
+        summary.status,
+        "" if summary.score is None else f"{summary.metric} {summary.score:.4g}",
         clipped(" ".join([*task, *overrides]), _LONGEST_OVERRIDES),
     ]

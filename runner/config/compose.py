@@ -15,7 +15,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from runner.config import overrides
 from runner.config.internals import Session
-from runner.config.overrides import Axis, Override
+from runner.config.overrides import Override, SweepAxis
 from runner.config.schema import NO_RULES, dotted
 from runner.config.template import NAMED_GROUPS, YAML_ROOT, Template, is_setting
 from runner.errors import UserError, suggest
@@ -54,7 +54,7 @@ class Composer:
         groups = (*NAMED_GROUPS, *sorted(self._groups - {*NAMED_GROUPS, "hydra"}))
         return {group: self.session.options(group) for group in groups}
 
-    def parse(self, arguments: Iterable[str]) -> list[Axis]:
+    def parse(self, arguments: Iterable[str]) -> list[SweepAxis]:
         return overrides.parse(arguments, self.session)
 
     def compose(self, chosen: Sequence[Override]) -> DictConfig:

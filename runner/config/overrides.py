@@ -58,7 +58,7 @@ class Interval:
 
 
 @dataclass(frozen=True)
-class Axis:
+class SweepAxis:
     """One argument, with each value that it takes. Most take one."""
 
     text: str
@@ -89,22 +89,22 @@ class Axis:
         return Override(f"{self.left}={number}", self.key, number)
 
 
-def parse(arguments: Iterable[str], session: Session) -> list[Axis]:
+def parse(arguments: Iterable[str], session: Session) -> list[SweepAxis]:
     """An axis for each argument, in order."""
     with session.active():
         parser = OverridesParser.create(config_loader=session.loader)
         return [_axis(text, parser) for text in arguments]
 
 
-def without_replaced(axes: Iterable[Axis]) -> list[Axis]:
+def without_replaced(axes: Iterable[SweepAxis]) -> list[SweepAxis]:
     """In a sweep, an axis takes the place of an earlier one of its key. Dicts merge instead."""
-    kept: dict[str | int, Axis] = {}
+    kept: dict[str | int, SweepAxis] = {}
     for position, axis in enumerate(axes):
         kept[position if axis.holds_dicts else axis.left] = axis
     return list(kept.values())
 
 
-def refuse_overwritten(axes: Sequence[Axis]) -> None:
+def refuse_overwritten(axes: Sequence[SweepAxis]) -> None:
     """A run must have the swept values that it is named after."""
     for position, axis in enumerate(axes):
         if not axis.swept:
@@ -145,12 +145,12 @@ def logspace(start: float, stop: float, count: int) -> list[float]:
     return [start, *(float(f"{value:.{_LOGSPACE_DIGITS}g}") for value in inner), stop][:count]
 
 
-def _axis(text: str, parser: OverridesParser) -> Axis:
+def _axis(text: str, parser: OverridesParser) -> SweepAxis:
     left, equals, right = text.partition("=")
     key = left.lstrip("+~")
     if match := _LOGSPACE.fullmatch(right):
         values = _logspace_values(text, match[1])
-        return Axis(text, [Override(f"{left}={value}", key, value) for value in values], True)
+        return SweepAxis(text, [Override(f"{left}={value}", key, value) for value in values], True)
     safe = left + equals + names.protected(key, right)
     try:
         parsed = parser.parse_overrides([safe])[0]
@@ -160,10 +160,10 @@ def _axis(text: str, parser: OverridesParser) -> Axis:
         if key in names.TEXT_KEYS + names.SPLIT_KEYS and equals and not right.startswith("'"):
             return _axis(f"{left}={quoted(right)}", parser)
         raise UserError(_unreadable(text)) from error
-    return Axis(safe, [Override(safe, parsed.key_or_group, parsed.value())])
+    return SweepAxis(safe, [Override(safe, parsed.key_or_group, parsed.value())])
 
 
-def _sweep(text: str, parsed: HydraOverride) -> Axis:
+def _sweep(text: str, parsed: HydraOverride) -> SweepAxis:
     left, key = parsed.get_key_element(), parsed.key_or_group
     sweep: Any = parsed.value()
     if parsed.is_interval_sweep():
@@ -172,7 +172,9 @@ def _sweep(text: str, parsed: HydraOverride) -> Axis:
             raise UserError(f"{text} is not valid. Give two finite numbers, the lower one first.")
         if interval.log and interval.start <= 0:
             raise UserError(f"{text} has no logarithm at its start. Start above 0.")
-        return Axis(text, [Override(f"{left}={sweep.start}", key, sweep.start)], True, interval)
+        return SweepAxis(
+            text, [Override(f"{left}={sweep.start}", key, sweep.start)], True, interval
+        )
     if parsed.is_range_sweep():
         if not sweep.step or not math.isfinite(sweep.stop - sweep.start + sweep.step):
             raise UserError(f"{text} never ends. Use finite numbers, and a step other than 0.")
@@ -183,7 +185,7 @@ def _sweep(text: str, parsed: HydraOverride) -> Axis:
     ]
     if not choices:
         raise UserError(f"{text} holds no values. Give it at least one.")
-    return Axis(text, choices, True)
+    return SweepAxis(text, choices, True)
 
 
 def _logspace_values(text: str, arguments: str) -> list[float]:

@@ -4,14 +4,14 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
-from runner.config.overrides import Axis, Interval, Override
+from runner.config.overrides import Interval, Override, SweepAxis
 
 _SEED = 0  # the same command draws the same settings, and a larger count begins with them
 _DIGITS = 4  # as many as a verdict shows, so that the value it names is the one that was trained
 _DRAWS_PER_SETTING = 64  # draws can repeat; after this many each, there are no more to be found
 
 
-def draw(axes: Sequence[Axis], count: int) -> list[tuple[Override, ...]]:
+def draw(axes: Sequence[SweepAxis], count: int) -> list[tuple[Override, ...]]:
     """`count` different settings of `axes`, or all that there are if those are fewer."""
     settings: dict[tuple[str, ...], tuple[Override, ...]] = {}
     count = int(min(count, math.prod(map(_size, axes))))
@@ -32,14 +32,14 @@ def _points(dimensions: int, batch: int) -> Iterator[list[float]]:
         yield from engine.draw(batch, dtype=torch.float64).tolist()
 
 
-def _size(axis: Axis) -> float:
+def _size(axis: SweepAxis) -> float:
     interval = axis.interval
     if interval is None:
         return len(axis.choices)
     return interval.end - interval.start + 1 if isinstance(interval.start, int) else math.inf
 
 
-def pick(axis: Axis, share: float) -> Override:
+def pick(axis: SweepAxis, share: float) -> Override:
     """The value that lies `share` of the way along an axis."""
     if axis.interval is None:
         return axis.choices[int(share * len(axis.choices))]

@@ -18,7 +18,7 @@ _START_OF_PLAN = 20_000  # characters; about ten times what a run takes
 
 
 @dataclass(frozen=True)
-class Record:
+class FolderSummary:
     folder: Path
     time: float  # when it was launched, or last extended
     status: str
@@ -29,23 +29,23 @@ class Record:
     score: float | None = None
 
 
-def records(root: Path) -> list[Record]:
+def summaries(root: Path) -> list[FolderSummary]:
     """Oldest first."""
-    return sorted(_search(root), key=lambda record: (record.time, record.folder))
+    return sorted(_search(root), key=lambda summary: (summary.time, summary.folder))
 
 
-def _search(folder: Path) -> Iterator[Record]:
+def _search(folder: Path) -> Iterator[FolderSummary]:
     """A sweep's runs, hidden folders and links are not looked into."""
     signs = [folder / name for name in (PLAN, RESULT) if files.is_plain(folder / name)]
     if signs:
         time = signs[0].stat().st_mtime
         try:
             with files.reading(folder):
-                record = _read(folder, time)
+                summary = _read(folder, time)
         except UserError:  # damaged, or another program's, and then runs may lie further in
-            yield Record(folder, time, "unreadable")
+            yield FolderSummary(folder, time, "unreadable")
         else:
-            yield record
+            yield summary
             return
     if os.access(folder, os.R_OK | os.X_OK):
         for entry in list(os.scandir(folder)):
@@ -53,7 +53,7 @@ def _search(folder: Path) -> Iterator[Record]:
                 yield from _search(Path(entry.path))
 
 
-def _read(folder: Path, time: float) -> Record:
+def _read(folder: Path, time: float) -> FolderSummary:
     path = folder / VERDICT
     verdict = migrations.verdict(files.read_json(path)) if path.exists() else {}
     arguments, trees = _launch(folder, whole="runs" not in verdict)
@@ -68,7 +68,7 @@ def _read(folder: Path, time: float) -> Record:
             status = "unfinished"
         elif result.status == "finished":
             metric, score = f"{result.ranking_split}_{result.rank_by}", result.last_score()
-    return Record(
+    return FolderSummary(
         folder,
         time,
         status,

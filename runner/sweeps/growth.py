@@ -9,7 +9,7 @@ from typing import Any
 from runner.analysis.values import RATE, budget_in, key_of
 from runner.config import overrides, schema
 from runner.config.compose import Composer
-from runner.config.overrides import Axis, Override
+from runner.config.overrides import Override, SweepAxis
 from runner.config.template import Job
 from runner.errors import UserError, suggest
 from runner.store import old_guesses
@@ -38,7 +38,7 @@ class Growth:
                 self._add_values(axis)
         return self.plan
 
-    def _add_values(self, axis: Axis) -> None:
+    def _add_values(self, axis: SweepAxis) -> None:
         _check(axis)
         plan, key = self.plan, axis.key
         axis = self._spelled_as_stored(axis)
@@ -66,7 +66,7 @@ class Growth:
         if not self._is_search():
             _sort_as_a_grid(plan.runs)
 
-    def _draw_more(self, axis: Axis) -> None:
+    def _draw_more(self, axis: SweepAxis) -> None:
         """A longer stretch of the sequence begins with the settings that the sweep has."""
         plan, count = self.plan, axis.choices[0].value
         drawn = request.samples_of(plan.runs[0])
@@ -125,7 +125,7 @@ class Growth:
             raise UserError(f"{run.name} has no {key}, so no values can be added to it. {hint}")
         return request.value_in(run.tree, key)
 
-    def _spelled_as_stored(self, axis: Axis) -> Axis:
+    def _spelled_as_stored(self, axis: SweepAxis) -> SweepAxis:
         """A key that the launch added with `+` may be named with or without it."""
         stored = [text for text in self.plan.runs[0].overrides if key_of(text) == axis.key]
         left = stored[-1].partition("=")[0] if stored else axis.key
@@ -135,7 +135,7 @@ class Growth:
         ]
         return replace(axis, choices=choices)
 
-    def _restate(self, axis: Axis) -> None:
+    def _restate(self, axis: SweepAxis) -> None:
         """Make the plan's arguments those of a launch with all the values."""
         given = [text for text in self.plan.arguments if key_of(text) == axis.key]
         if given and "interval(" in given[-1]:
@@ -156,7 +156,7 @@ class Growth:
         return self._parsed[text]
 
 
-def _check(axis: Axis) -> None:
+def _check(axis: SweepAxis) -> None:
     if axis.interval:
         raise UserError(f"{axis.text} lists no values. Use logspace, or add {SAMPLES}=N alone.")
     if axis.text.startswith("~") or "@" in axis.left or request.is_for_the_launch(axis):

@@ -14,7 +14,7 @@ from omegaconf import DictConfig, OmegaConf
 from runner.analysis.values import REPEAT_KEYS, show
 from runner.config import internals, names, overrides, sampling, schema
 from runner.config.compose import Composer
-from runner.config.overrides import Axis, Override
+from runner.config.overrides import Override, SweepAxis
 from runner.config.template import Job, Template, resolving
 from runner.errors import UserError
 from runner.store.plan import ITSELF, PlannedRun, run_name
@@ -31,7 +31,7 @@ _NEAR_THE_END = 0.99731  # a share of an interval that is unlikely to land on a 
 @dataclass(frozen=True)
 class Request:
     composer: Composer
-    axes: list[Axis]
+    axes: list[SweepAxis]
     master: DictConfig  # the first run's config, with Hydra's own settings
     sweep: bool
     folder: Path  # where the results go
@@ -152,7 +152,7 @@ def samples_of(run: PlannedRun) -> int | None:
     return None if samples is None else int(samples)
 
 
-def combine(axes: Sequence[Axis], samples: int | None) -> list[Sequence[Override]]:
+def combine(axes: Sequence[SweepAxis], samples: int | None) -> list[Sequence[Override]]:
     """Every combination of the axes' values, or `samples` settings, each with every repeat."""
     drawn = [axis for axis in axes if samples and _is_drawn(axis)]
     crossed = [axis for axis in axes if not (samples and _is_drawn(axis))]
@@ -197,7 +197,7 @@ def value_in(tree: dict[str, Any], key: str) -> Any:
     return flat.get(key, flat.get(f"{key}.name"))
 
 
-def is_for_the_launch(axis: Axis) -> bool:
+def is_for_the_launch(axis: SweepAxis) -> bool:
     """Whether its key holds for all runs together."""
     return axis.choices[0].is_for_hydra or axis.key.partition(".")[0] in ("sweep", "cluster")
 
@@ -206,15 +206,15 @@ def usual_name(number: int, total: int, values: dict[str, Any]) -> str:
     return run_name(number, total, {key: show(value) for key, value in values.items()})
 
 
-def _first(axes: Iterable[Axis]) -> list[Override]:
+def _first(axes: Iterable[SweepAxis]) -> list[Override]:
     return [axis.choices[0] for axis in axes]
 
 
-def _is_drawn(axis: Axis) -> bool:
+def _is_drawn(axis: SweepAxis) -> bool:
     return bool(axis.interval) or (axis.swept and axis.key not in REPEAT_KEYS)
 
 
-def _sweeper_params(composer: Composer, master: DictConfig, axes: list[Axis]) -> list[str]:
+def _sweeper_params(composer: Composer, master: DictConfig, axes: list[SweepAxis]) -> list[str]:
     """The sweep that a config file lists. As in Hydra, its interpolations see no swept value."""
     if "${" in internals.unresolved(master.hydra.sweeper, "params"):
         master = composer.template(_first(axis for axis in axes if not axis.swept)).config
@@ -222,7 +222,7 @@ def _sweeper_params(composer: Composer, master: DictConfig, axes: list[Axis]) ->
         return [f"{key}={value}" for key, value in master.hydra.sweeper.params.items()]
 
 
-def _check_sweep(axis: Axis, may_sweep: bool) -> None:
+def _check_sweep(axis: SweepAxis, may_sweep: bool) -> None:
     if is_for_the_launch(axis):
         raise UserError(f"{axis.text} sweeps a setting of the whole launch. Give it one value.")
     if may_sweep:
@@ -247,7 +247,7 @@ def _check_hydras_settings(settings: DictConfig) -> None:
 
 
 def _folder(
-    composer: Composer, master: DictConfig, axes: list[Axis], sweep: bool
+    composer: Composer, master: DictConfig, axes: list[SweepAxis], sweep: bool
 ) -> tuple[Path, bool]:
     """Where the results go, and whether the user named that place. Either key can name it."""
     keys = {axis.key for axis in axes}

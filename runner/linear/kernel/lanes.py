@@ -20,7 +20,7 @@ _LOG_2_TAIL = -2.1219444005469057e-4
 
 
 @dataclass(frozen=True)
-class Precision:
+class FloatFormat:
     number: ir.Type
     bits: int
     fraction_bits: int
@@ -28,16 +28,16 @@ class Precision:
     terms: int  # of the exponential's series, after which the rest is below rounding
 
 
-PRECISIONS = {
-    "float32": Precision(ir.FloatType(), 32, 23, 127, 7),
-    "float64": Precision(ir.DoubleType(), 64, 52, 1023, 13),
+FLOAT_FORMATS = {
+    "float32": FloatFormat(ir.FloatType(), 32, 23, 127, 7),
+    "float64": FloatFormat(ir.DoubleType(), 64, 52, 1023, 13),
 }
 
 
 class Vectors:
     """Writes the instructions for one kind of vector."""
 
-    def __init__(self, builder: ir.IRBuilder, precision: Precision, lanes: int) -> None:
+    def __init__(self, builder: ir.IRBuilder, precision: FloatFormat, lanes: int) -> None:
         self.builder, self.precision, self.lanes = builder, precision, lanes
         self.type = ir.VectorType(precision.number, lanes)
 

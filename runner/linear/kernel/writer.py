@@ -7,7 +7,7 @@ from typing import Any
 from llvmlite import ir
 
 from runner.linear.kernel.function import INDEX, Function, Values
-from runner.linear.kernel.lanes import PRECISIONS, Lanes, Vectors
+from runner.linear.kernel.lanes import FLOAT_FORMATS, Lanes, Vectors
 from runner.parts.loss import Loss
 from runner.parts.optimizers import Optimizer
 from runner.stacking.stepper import clip
@@ -36,7 +36,7 @@ class LinearWriter:
     def __call__(self) -> Function:
         function = Function(matrices=8)
         state, each, x, y, order, spans, factors, snapshots = function.matrices
-        vectors = Vectors(function.builder, PRECISIONS[self.precision], self.lanes)
+        vectors = Vectors(function.builder, FLOAT_FORMATS[self.precision], self.lanes)
 
         def by_run(matrix: ir.Value, row: int, width: int) -> Any:
             return Lanes(vectors, function.load(matrix, vectors.type, INDEX(row), width))
