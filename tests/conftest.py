@@ -1,9 +1,12 @@
+import compileall
 import io
 import math
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
+import quick_hydra
 import torch
 from PIL import Image
 
@@ -27,6 +30,15 @@ def data_folder(tmp_path_factory):
     """What tests trust stays out of the user's own data folder, in subprocesses too."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RUNNER_DATA_DIR", str(tmp_path_factory.mktemp("user-data")))
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def less_repeated_work():
+    """Of Hydra's, and of each subprocess, where Python is set to write no bytecode itself."""
+    compileall.compile_dir(Path(__file__).parents[1] / "runner", quiet=2)
+    with pytest.MonkeyPatch.context() as patch:
+        quick_hydra.install(patch)
         yield
 
 

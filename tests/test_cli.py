@@ -178,7 +178,8 @@ def net(width):
 """
 
 
-def test_every_printed_command_runs_for_a_key_that_was_added(cli):
+def test_every_printed_command_runs_for_a_key_that_was_added(cli, monkeypatch):
+    monkeypatch.setattr("runner.analysis.advice._LEAST_STEPS", 40)  # for speed
     Path("wide.py").write_text(WIDE)
     model = ("model=custom", "model._target_=wide.net", "+model.width=2,4")
     _, out, _ = cli("-m", *model, "train.epochs=3", "hydra.sweep.dir=my sweep")

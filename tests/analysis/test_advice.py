@@ -10,6 +10,8 @@ import pytest
 from direct import Run
 from support import ROOT, planned, train, write_table
 
+pytestmark = pytest.mark.usefixtures("blank_pictures")
+
 PATIENT = "task=multivariate dataset.val=0.2 train.batch_size=null"
 
 PARTS = """

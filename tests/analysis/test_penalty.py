@@ -20,6 +20,8 @@ from runner.linear.folds import Folds
 from runner.linear.problem import LinearProblem
 from runner.setup.cache import Setups
 
+pytestmark = pytest.mark.usefixtures("blank_pictures")
+
 ALL_ROWS = ("dataset.val=0", "dataset.test=0")
 
 

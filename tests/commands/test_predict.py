@@ -10,6 +10,8 @@ from support import TASKS, data_of, train, train_all, write_table
 
 import runner
 
+pytestmark = pytest.mark.usefixtures("blank_pictures")
+
 
 @pytest.fixture
 def folder():

@@ -10,6 +10,8 @@ from runner.config.compose import Composer
 from runner.config.template import Job, Template
 from runner.sweeps.request import Request
 
+pytestmark = pytest.mark.usefixtures("blank_pictures")
+
 SWEEPS = [
     "task=linear,blobs",
     "optimizer=sgd,momentum,adam",

@@ -10,6 +10,8 @@ from support import data_of, train
 import runner
 from runner.tables.arrays import tidied
 
+pytestmark = pytest.mark.usefixtures("blank_pictures")
+
 ALL_ROWS = "dataset.val=0", "dataset.test=0"
 MINE = """
 import numpy as np, torch

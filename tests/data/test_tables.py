@@ -10,6 +10,8 @@ from support import data_of, train, train_all, weights, write_table
 
 import runner
 
+pytestmark = pytest.mark.usefixtures("blank_pictures")
+
 NO_DECAY = "optimizer.weight_decay=0"
 ALL_ROWS = "dataset.val=0", "dataset.test=0"
 

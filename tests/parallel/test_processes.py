@@ -6,7 +6,9 @@ import signal
 import subprocess
 import sys
 import threading
+from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 import psutil
 import pytest
@@ -88,9 +90,10 @@ def histories(runs):
     return {run.folder.name: (run.folder / "history.csv").read_text() for run in runs}
 
 
-def in_one_process(monkeypatch):
-    monkeypatch.setattr(processes, "share", lambda work, pieces, *rest: list(range(pieces)))
-    return histories(train_all(*SWEEP))
+@cache
+def in_one_process():
+    with patch.object(processes, "share", lambda work, pieces, *rest: list(range(pieces))):
+        return histories(train_all(*SWEEP))
 
 
 def script(method):
@@ -125,11 +128,11 @@ def test_stacks_are_cut_so_that_no_core_idles():
     )
 
 
-def test_workers_give_the_results_of_one_process(eager, monkeypatch):
+def test_workers_give_the_results_of_one_process(eager):
     shared = histories(train_all(*SWEEP))
     assert len(trainers() - {os.getpid()}) == 2
     assert all(map(has_ended, trainers() - {os.getpid()}))
-    assert shared == in_one_process(monkeypatch)
+    assert shared == in_one_process()
 
 
 @pytest.mark.parametrize(
@@ -147,11 +150,11 @@ def test_workers_read_a_users_dataset_as_one_process_does(eager, monkeypatch, da
     assert_same_histories(shared, train_all(*sweep)[0].folder.parent)
 
 
-def test_a_dead_workers_runs_are_trained_all_the_same(eager, monkeypatch):
+def test_a_dead_workers_runs_are_trained_all_the_same(eager):
     Path("fatal").touch()
     shared = histories(train_all(*SWEEP))
     assert not Path("fatal").exists()
-    assert shared == in_one_process(monkeypatch)
+    assert shared == in_one_process()
 
 
 def test_a_piece_that_raises_is_left_to_the_parent():
@@ -170,7 +173,7 @@ def test_a_piece_that_raises_is_left_to_the_parent():
     [(os.killpg, signal.SIGINT), (os.kill, signal.SIGINT), (os.kill, signal.SIGKILL)],
     ids=["ctrl-c", "interrupt-of-the-parent-alone", "kill"],
 )
-def test_a_stopped_sweep_leaves_no_process_and_resumes_exactly(send, number, eager, monkeypatch):
+def test_a_stopped_sweep_leaves_no_process_and_resumes_exactly(send, number, eager):
     Path("slow").touch()
     with script("fork") as parent:
         workers = wait_for(lambda: len(found := trainers() - {parent.pid}) == 2 and found)
@@ -180,14 +183,14 @@ def test_a_stopped_sweep_leaves_no_process_and_resumes_exactly(send, number, eag
     assert ("interrupted" in out) == (number == signal.SIGINT)
     wait_for(lambda: all(map(has_ended, workers)), seconds=5)
     Path("slow").unlink()
-    assert histories(runner.resume("out").runs) == in_one_process(monkeypatch)
+    assert histories(runner.resume("out").runs) == in_one_process()
 
 
-def test_without_fork_a_script_needs_no_main_guard(eager, monkeypatch):
+def test_without_fork_a_script_needs_no_main_guard(eager):
     with script("spawn") as parent:
         assert parent.communicate(timeout=120) == ("started\n", "")
     assert len(trainers() - {parent.pid}) == 2
-    assert histories(runner.load("out").runs) == in_one_process(monkeypatch)
+    assert histories(runner.load("out").runs) == in_one_process()
 
 
 def test_another_thread_rules_out_a_fork():
