@@ -6,6 +6,8 @@ missing the caller falls back: a stack to the plain loop, and oneDNN to torch's 
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -46,6 +48,22 @@ def show_axis(tensor: Tensor, axis: int, level: int, runs: int) -> Tensor:
 
 def hides_axis(tensor: Tensor) -> bool:
     return torch._C._functorch.is_batchedtensor(tensor)
+
+
+@cache
+def opened(function: Any) -> Callable[..., Any]:
+    """A function of `nn.functional` that shows a `TorchFunctionMode` its calls, and not itself."""
+    names = function.__globals__ | {"has_torch_function": lambda tensors: False}
+    return FunctionType(function.__code__, names, argdefs=function.__defaults__)
+
+
+def written_out(function: Any, *arguments: Any) -> Any:
+    """A recurrent layer such as `torch.lstm`, in the small steps that vmap can batch."""
+    enabled, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False  # type: ignore[assignment]
+    try:
+        return getattr(torch.ops.aten, function.__name__).input.decompose(*arguments)
+    finally:
+        torch.backends.mkldnn.enabled = enabled
 
 
 # Modules.

@@ -37,6 +37,7 @@ class PlannedStack:
     on_cpu: bool = True
     needs_autograd: bool = True
     reads_datasets: bool = False
+    stays_whole: bool = False  # as its runs share most of their work, which each part would repeat
 
     @classmethod
     def of(
@@ -58,6 +59,7 @@ class PlannedStack:
             problem.on_cpu,
             problem.needs_autograd or not stacks,
             not problem.train.in_memory,
+            stacks and _shares_most(problem, min(len(runs), most)),
         )
 
     def __len__(self) -> int:
@@ -73,6 +75,11 @@ class PlannedStack:
         return [replace(self, runs=self.runs[i::count]) for i in range(count)]
 
 
+def _shares_most(problem: Problem, runs: int) -> bool:
+    size = problem.size
+    return size.shared_products > runs * size.trained_part().products
+
+
 def divided(groups: Sequence[PlannedStack]) -> list[PlannedStack]:
     """Each group in stacks that are small enough, and that keep all the processes busy."""
     processes, total = processes_for(groups), sum(group.seconds for group in groups)
@@ -80,7 +87,8 @@ def divided(groups: Sequence[PlannedStack]) -> list[PlannedStack]:
     def in_pieces(pieces: int) -> list[PlannedStack]:
         stacks = []
         for group in groups:
-            share = max(1, round(pieces * group.seconds / total)) if total else 1
+            may_split = total and not group.stays_whole
+            share = max(1, round(pieces * group.seconds / total)) if may_split else 1
             stacks += group.split(share * math.ceil(len(group) / group.most_runs / share))
         return stacks
 
@@ -98,7 +106,7 @@ def _seconds(stacks: Sequence[PlannedStack], processes: int) -> float:
 
 def processes_for(stacks: Sequence[PlannedStack]) -> int:
     """1 means that the stacks train in this process."""
-    count = min(cores(), sum(map(len, stacks)))
+    count = min(cores(), sum(1 if stack.stays_whole else len(stack) for stack in stacks))
     if count < 2 or not all(stack.on_cpu for stack in stacks):
         return 1
     forks = can_fork(stacks)

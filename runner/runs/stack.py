@@ -57,9 +57,8 @@ class Stack:
             for k, state in enumerate(self.states)
             if math.isnan(state.settings["lr"])
         }
-        self.problem, self.plain_because = setup.problem, None
-        if plan.sweep or unchosen:
-            self.problem, self.plain_because = setup.stackable(recipe)
+        self.problem, reason = setup.stackable(recipe, alone=not (plan.sweep or unchosen))
+        self.plain_because = reason if plan.sweep else None
         until = recipe.row_from(train.row_from(pause_at) * recipe.per_unit)
         self.slices = Slices(recipe, self.states, until, unchosen)
         self._is_resumable_later = bool(start.history) or pause_at is not None

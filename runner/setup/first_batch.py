@@ -14,7 +14,7 @@ from runner import usercode
 from runner.errors import UserError
 from runner.parts import hidden_state
 from runner.parts.loss import Loss, like_target
-from runner.sources.nested import Batch, digest, mapped, rows_in
+from runner.sources.nested import Batch, digest, first_row, rows_in
 from runner.training.modules import Tracked
 from runner.training.objective import Objective
 from runner.training.scoring import autocast
@@ -59,7 +59,7 @@ class FirstBatch:
             found = {key: float(value.detach()) for key, value in scores.items()}
             signature = [*found.values(), *digest(gradients)]
             del scores, gradients
-            cannot_take_one = may_cut and not _works(lambda: _on_one_row(objective, module, batch))
+            cannot_take_one = may_cut and not _works(lambda: objective(module, first_row(batch)))
             model.set_mode(training=False)
             needs_grad = not _works(lambda: objective(module, batch))
         return cls(
@@ -180,11 +180,6 @@ def _refuse_state(loss: Loss, before: dict[str, str]) -> None:
             f"loss._target_={loss.code} changes its {changed[0]} when it is called, so "
             "measuring a loss would alter training. Keep that state in a buffer of the model."
         )
-
-
-def _on_one_row(objective: Objective, module: nn.Module, batch: Batch) -> None:
-    """Batch norm cannot train on one."""
-    objective(module, mapped(lambda tensor: tensor[:1] if tensor.dim() else tensor, batch))
 
 
 def _works(call: Callable[[], object]) -> bool:

@@ -19,13 +19,10 @@ from runner.parts.models import Model
 from runner.setup.first_batch import FirstBatch
 from runner.stacking import check
 from runner.stacking.problem import StackedProblem
-from runner.stacking.vmapped import runs_in_a_block
 from runner.training.objective import prepared
 from runner.training.problem import Problem
 from runner.training.recipe import Recipe
 from runner.training.state import State
-
-_FEWEST_RUNS = 4  # where fewer fit a block together, a module measures quicker by itself
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,14 +73,14 @@ class Setup:
         floor, goal = self.facts.floor_and_goal(recipe)
         return State(seed, recipe.optimizer.settings, floor=floor, goal=goal)
 
-    def stackable(self, recipe: Recipe) -> tuple[Problem, str | None]:
+    def stackable(self, recipe: Recipe, alone: bool = False) -> tuple[Problem, str | None]:
         """The problem for several runs at once, and why they take plain steps if they do."""
-        problem, size = self.problem, self.problem.size
+        problem = self.problem
         reason = steppers.why_plain(problem, recipe)
-        if reason or isinstance(problem, StackedProblem):
+        has_nothing_to_share = alone and not problem.size.is_mostly_frozen  # not even features
+        if reason or has_nothing_to_share or isinstance(problem, StackedProblem):
             return problem, reason
-        fitting = runs_in_a_block(size.width, size.parameters, recipe, problem.block_values)
-        if fitting < _FEWEST_RUNS:
+        if not steppers.stacking_pays(problem, recipe):
             return problem, f"a step of {self.model} is large enough to be quicker by itself"
         if recipe.batching not in self._vmapped:
             assert self.first_batch

@@ -50,6 +50,10 @@ def mapped(change: Callable[[Tensor], Tensor], batch: Batch) -> Batch:
     return copy.deepcopy(batch)
 
 
+def first_row(batch: Batch) -> Batch:
+    return mapped(lambda tensor: tensor[:1] if tensor.dim() else tensor, batch)
+
+
 def digest(batch: Batch) -> list[float]:
     """Two numbers that tell batches apart, but that rounding barely moves. See `agree`."""
     size, projection = 0.0, 0.0

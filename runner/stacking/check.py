@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import fields, replace
 from typing import Any
 
@@ -12,7 +13,8 @@ from torch.overrides import TorchFunctionMode
 from runner import torch_internals, usercode
 from runner.parts import hidden_state
 from runner.sources.datasets import BatchList
-from runner.sources.nested import Batch, agree
+from runner.sources.nested import Batch, agree, first_row
+from runner.stacking.features import Front, front_of
 from runner.stacking.vmapped import VmappedProblem
 from runner.training.modules import Tracked, values_of
 from runner.training.problem import Problem
@@ -36,7 +38,10 @@ class _Watcher(TorchFunctionMode):
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, arguments: Any = (), options: Any = None
     ) -> Any:
-        if function is nn.functional.dropout and options["training"]:
+        if function is nn.functional.multi_head_attention_forward:
+            with self:
+                return torch_internals.opened(function)(*arguments, **options)
+        if function is nn.functional.dropout and options["training"] and options["p"]:
             x = arguments[0]
             self.dropout_orders.append(tuple(sorted(range(x.dim()), key=x.stride, reverse=True)))
         self.reads_values |= function in _READING
@@ -90,27 +95,49 @@ def _checked(problem: Problem, recipe: Recipe, batch: Batch) -> VmappedProblem:
     expected = scores.scores(BatchList([batch]), ())
     buffers = _changed_buffers(model, start, hidden_state.changes(state, hidden_state.of(module)))
 
+    shares_work = problem.size.is_mostly_frozen or not problem.train.in_memory
     stacked = VmappedProblem(
         **{each.name: getattr(problem, each.name) for each in fields(problem)},
         dtype=gradient.dtype,
         draws=drew,
-        one_seed=drew or differs_by_seed or not problem.train.in_memory,
+        one_seed=drew or differs_by_seed or shares_work,
         learned={name: p.shape for name, p in learned.items()},
         buffers={name: (buffer.shape, buffer.dtype) for name, buffer in buffers.items()},
         dropout_orders=watcher.dropout_orders,
     )
-    tried, theta = replace(stacked, metrics=()), stacked.packed([start, start])
-    theta[0, : len(gradient)] *= 1 + _NUDGE  # so that runs which mix would show
-    usercode.set_draws(draws)
-    pairs = [
-        (tried.gradient(theta, batch)[1], gradient),
-        (theta[1], stacked.packed([values_of(module)])[0]),
-        *((v[1:], expected[k]) for k, v in tried.scores(recipe, theta, BatchList([batch])).items()),
-    ]
-    tried.verify(theta)
-    if not all(agree(*pair, _AGREEMENT) for pair in pairs):
+
+    def agrees(candidate: VmappedProblem) -> bool:
+        tried, theta = replace(candidate, metrics=()), stacked.packed([start, start])
+        theta[0, : len(gradient)] *= 1 + _NUDGE  # so that runs which mix would show
+        if candidate.front:  # a row must have the same features alone, in a batch and in training
+            tried.scores(recipe, theta, BatchList([first_row(batch), batch]))
+        usercode.set_draws(draws)
+        pairs = [
+            (tried.gradient(theta, batch)[1], gradient),
+            (theta[1], stacked.packed([values_of(module)])[0]),
+        ]
+        found = tried.scores(recipe, theta, BatchList([batch]))
+        pairs += [(values[1:], expected[name]) for name, values in found.items()]
+        tried.verify(theta)
+        return all(agree(*pair, _AGREEMENT) for pair in pairs)
+
+    for front in [] if watcher.reads_values else _fronts(problem, other, batch):
+        with suppress(Exception):
+            if agrees(candidate := replace(stacked, front=front)):
+                return candidate
+    if not agrees(stacked):
         raise CannotStack("gives other numbers under vmap")
     return stacked
+
+
+def _fronts(problem: Problem, model: Tracked, batch: Batch) -> list[Front]:
+    """To try in turn."""
+    if not problem.size.is_mostly_frozen:
+        return []
+    model.set_mode(training=True)
+    rows = sum(source.rows or 0 for source in (*problem.sources.values(), problem.samples["train"]))
+    front = front_of(model.module, lambda: problem.objective(model.module, batch), rows)
+    return [front, replace(front, stand_ins=1)] if front else []
 
 
 def _plain_gradient(module: nn.Module) -> Tensor:

@@ -21,7 +21,10 @@ class StackedProblem(Problem, ABC):
     draws: bool = False  # whether a step uses the global random generators
     one_seed: bool = False  # whether only runs of one seed can share a stack
 
-    fewest_runs = 1  # for which it is quicker than the plain loop
+    @property
+    def fewest_runs(self) -> int:
+        """For which it is quicker than the plain loop."""
+        return 1
 
     @property
     @abstractmethod
@@ -46,7 +49,15 @@ class StackedProblem(Problem, ABC):
 
     @abstractmethod
     def runs_per_stack(self, recipe: Recipe) -> int:
-        """The most whose step still fits the cache."""
+        """The most that train well together."""
+
+    def block_count(self, recipe: Recipe, runs: int) -> int:
+        """A stack steps a block of its runs at a time, so that their values stay in the cache."""
+        return 1
+
+    def gradients(self, blocks: Sequence[Tensor], batch: Any) -> Iterator[Tensor]:
+        """The `gradient` of each block of runs in turn."""
+        return (self.gradient(theta, batch) for theta in blocks)
 
     def for_stack(self, seed: int) -> Self:
         """One that no other stack uses. Its first run has this seed."""

@@ -9,23 +9,24 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from runner import torch_internals
 from runner.parts.networks import layers
-from runner.stacking.vmap import Rule, Vmapped, is_shared
+from runner.sources.nested import mapped, tensors_in
+from runner.stacking import attention
+from runner.stacking.vmap import Rule, Rules, Vmapped, is_shared
 
 Call = Callable[..., Any]
 
 _NARROW = 16  # outputs, below which a product measures several times as fast when transposed
+_MANY_RUNS = 16  # fit a block only if a recurrent layer is so small that its calls cost the most
 
 
 def _linear(stack: Vmapped, call: Call, x: Tensor, weight: Tensor, bias: Any = None) -> Any:
     if is_shared(weight) or weight.dim() != 2:
         return call(x, weight, bias)
-    if is_shared(x) or stack.runs == 1:  # one product serves all the runs
-        rows = x if is_shared(x) else stack.show(x).squeeze(0)
-        z = layers.linear(rows, stack.joined(weight), stack.joined(bias))
+    if is_shared(x):  # one product serves all the runs
+        z = layers.linear(x, stack.joined(weight), stack.joined(bias))
         return stack.hide(z.unflatten(-1, (stack.runs, -1)), x.dim() - 1)
     if bias is None:
         return call(x, weight)
@@ -35,6 +36,17 @@ def _linear(stack: Vmapped, call: Call, x: Tensor, weight: Tensor, bias: Any = N
     else:
         z = torch.baddbmm(stack.show(bias).unsqueeze(1), rows, stack.show(weight).mT)
     return stack.hide(z.unflatten(1, x.shape[:-1]) if x.dim() > 1 else z.squeeze(1))
+
+
+def _linear_once(stack: Vmapped, call: Call, x: Tensor, weight: Tensor, bias: Any = None) -> Any:
+    return layers.linear(x, weight, bias)
+
+
+def _convolve_once(
+    stack: Vmapped, call: Call, x: Tensor, weight: Tensor, *more: Any, **options: Any
+) -> Any:
+    """With the channels last in memory, which the layers after it then keep to."""
+    return call(x, weight.to(memory_format=torch.channels_last), *more, **options)
 
 
 def _convolve(
@@ -67,13 +79,19 @@ def _batch_norm(
     stack: Vmapped,
     call: Call,
     x: Tensor,
-    running_mean: Tensor | None,
-    running_var: Tensor | None,
+    running_mean: Any,
+    running_var: Any,
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     **options: Any,
 ) -> Any:
     """The joined statistics are views, so the call updates each run's own."""
+    if all(map(is_shared, tensors_in([x, weight, bias]))):  # frozen, but for its statistics
+        means, variances = statistics = stack.show(running_mean), stack.show(running_var)
+        if all((values == values[0]).all() for values in statistics):
+            found = call(x, means[0], variances[0], weight, bias, **options)
+            means[1:], variances[1:] = means[0], variances[0]
+            return found
     per_channel = map(stack.joined, (running_mean, running_var, weight, bias))
     return stack.unfold(call(stack.fold(x), *per_channel, **options))
 
@@ -84,12 +102,9 @@ def _group_norm(stack: Vmapped, call: Call, x: Tensor, groups: int, **options: A
 
 
 def _dropout(stack: Vmapped, call: Call, x: Tensor, p: float, training: bool, inplace: bool) -> Any:
-    """A mask is drawn in the order of memory, so it is laid out as the lone module's would be."""
-    if not training:
+    if not (training and p):
         return x
-    order = next(stack.dropout_orders)
-    ones = torch.ones([x.shape[axis] for axis in order], dtype=x.dtype, device=x.device)
-    mask = call(ones, p).movedim(tuple(range(x.dim())), order)
+    mask = stack.masks.for_dropout(x, p)
     return x.mul_(mask) if inplace else x * mask
 
 
@@ -123,10 +138,12 @@ def _over_classes(stack: Vmapped, call: Call, z: Tensor, target: Tensor, **optio
     return each.sum() / (counts if weight is None else counts * weight[target * counts]).sum()
 
 
-def _attend(stack: Vmapped, call: Call, *arguments: Any, **options: Any) -> Any:
-    """The fused kernels cannot be batched."""
-    with sdpa_kernel(SDPBackend.MATH):
-        return call(*arguments, **options)
+def _recur(stack: Vmapped, call: Call, x: Tensor, start: Any, weights: Any, *more: Any) -> Any:
+    is_packed = not isinstance(more[0], bool)
+    if is_packed or stack.runs < _MANY_RUNS or not x.is_cpu:
+        return _in_turn(stack, call, x, start, weights, *more)
+    start = mapped(lambda state: stack.hide(stack.show(state)), start)  # it is added to in place
+    return torch_internals.written_out(call, x, start, weights, *more)
 
 
 def _never(stack: Vmapped, call: Call, *arguments: Any) -> bool:
@@ -153,7 +170,16 @@ def _in_turn(stack: Vmapped, call: Call, *arguments: Any, **options: Any) -> Any
     return tuple(stack.hide(torch.stack(parts)) for parts in zip(*found, strict=True))
 
 
-RULES: dict[Any, Rule] = {
+_SHARED: dict[Any, Rule] = {
+    functional.linear: _linear_once,
+    functional.conv2d: _convolve_once,
+    functional.dropout: _dropout,
+    Tensor.view: _view,
+    functional.scaled_dot_product_attention: attention.attend,
+    functional.multi_head_attention_forward: attention.attend_with_heads,
+    **dict.fromkeys(torch_internals.MAY_PACK_ROWS, _never),
+}
+_OWN: dict[Any, Rule] = {
     functional.linear: _linear,
     functional.cross_entropy: _over_classes,
     functional.nll_loss: _over_classes,
@@ -164,17 +190,10 @@ RULES: dict[Any, Rule] = {
     functional.adaptive_max_pool2d: _pool,
     functional.batch_norm: _batch_norm,
     functional.group_norm: _group_norm,
-    functional.dropout: _dropout,
-    Tensor.view: _view,
     functional.embedding: _embed,
-    functional.scaled_dot_product_attention: _attend,
-    functional.multi_head_attention_forward: _attend,
-    **dict.fromkeys(torch_internals.MAY_PACK_ROWS, _never),
     functional.bilinear: _in_turn,
     functional.embedding_bag: _in_turn,
     **dict.fromkeys(torch_internals.WEIGHT_NORM, _in_turn),
-    torch.lstm: _in_turn,
-    torch.gru: _in_turn,
-    torch.rnn_tanh: _in_turn,
-    torch.rnn_relu: _in_turn,
+    **dict.fromkeys((torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu), _recur),
 }
+RULES = Rules(_OWN, _SHARED)

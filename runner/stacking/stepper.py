@@ -32,6 +32,15 @@ class Snapshots(NamedTuple):
     gradient_norms: list[Tensor]  # each (K,), if the problem logs them
 
 
+class _Block(NamedTuple):
+    """Some runs' rows of a stack's tensors."""
+
+    theta: Tensor
+    learned: Tensor
+    slots: Tensors
+    each: Tensors
+
+
 class StackedStepper(Stepper):
     problem: StackedProblem
 
@@ -45,13 +54,14 @@ class StackedStepper(Stepper):
             weights = weights if self.step else [values[state.seed] for state in states]
             self.draws = started[seeds[0]][1] if problem.draws else None
         self.theta = self.problem.packed(weights)
-        self.learned = self.theta[:, : problem.size.parameters]
         self.slots = {
             slot: problem.packed([s.slots.get(slot, {}) for s in states], problem.size.parameters)
             for slot in recipe.optimizer.slots
         }
-        self.optimizer, self.each = coefficients(problem, recipe, states, self.learned)
+        self.optimizer, self.each = coefficients(problem, recipe, states, self.theta)
         self.rate = self.each["lr"].clone()
+        places = np.array_split(range(len(states)), problem.block_count(recipe, len(states)))
+        self.blocks = [self._block(slice(runs[0], runs[-1] + 1)) for runs in places]
         self.batches = self.problem.batches(recipe, states)
         self.norms = torch.full((len(states),), torch.nan)
 
@@ -63,15 +73,22 @@ class StackedStepper(Stepper):
         for count, is_row in zip(counts.tolist(), ends_row.tolist(), strict=True):
             if scheduled:
                 torch.mul(self.rate, recipe.rate_factor(count - 1), out=self.each["lr"])
-            gradient = self.problem.gradient(self.theta, next(self.batches))
-            if logs_norm and (is_row or count == 1):
-                self.norms = gradient.norm(dim=1)
-            clip(self.optimizer, gradient, self.each)
-            self.optimizer.update(self.learned, gradient, self.slots, self.each, count)
+            self._step(count, wants_norm=logs_norm and (is_row or count == 1))
             if is_row:
                 thetas.append(self.theta.clone())
                 norms.append(self.norms)
         return Snapshots(counts[ends_row], torch.stack(thetas) if thetas else self.theta[:0], norms)
+
+    def _step(self, count: int, wants_norm: bool) -> None:
+        gradients = self.problem.gradients([b.theta for b in self.blocks], next(self.batches))
+        norms = []
+        for block, gradient in zip(self.blocks, gradients, strict=True):
+            if wants_norm:
+                norms.append(gradient.norm(dim=1))
+            clip(self.optimizer, gradient, block.each)
+            self.optimizer.update(block.learned, gradient, block.slots, block.each, count)
+        if wants_norm:
+            self.norms = torch.cat(norms)
 
     def advance(self, stop: int) -> Columns | None:
         problem, recipe = self.problem, self.recipe
@@ -113,6 +130,11 @@ class StackedStepper(Stepper):
         self.save()
         running = [state for state in self.states if not state.stop]
         return type(self)(self.problem, self.recipe, running)
+
+    def _block(self, runs: slice) -> _Block:
+        slots, each = ({k: v[runs] for k, v in d.items()} for d in (self.slots, self.each))
+        theta = self.theta[runs]
+        return _Block(theta, theta[:, : self.problem.size.parameters], slots, each)
 
     def _measured(self, snapshots: Snapshots) -> Columns:
         """All the rows of a chunk in bulk."""

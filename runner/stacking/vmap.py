@@ -1,41 +1,48 @@
 """Runs a module for K runs at once, as `torch.vmap` does, but with rules of our own.
 
 Within `vmapped`, a tensor has one run's shape and hides an axis of runs. A rule shows that axis,
-makes one call for all the runs, and hides it again.
+makes one call for all the runs, and hides it again. A single run needs no such axis.
 Nothing here is trusted: check.py compares its numbers with the plain module's.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import dropout
 from torch.overrides import TorchFunctionMode
 
 from runner import torch_internals
 from runner.sources.nested import tensors_in
+from runner.stacking.dropout import Masks
 
 Rule = Callable[..., Any]
 
-_ALWAYS = {dropout, *torch_internals.MAY_PACK_ROWS}  # their rules apply to shared tensors too
+
+class Rules(NamedTuple):
+    """By the torch function that each stands in for."""
+
+    own: Mapping[Any, Rule]  # for a call with a tensor that differs from run to run
+    shared: Mapping[Any, Rule]  # for any other, as in a frozen backbone: it serves all the runs
 
 
 @dataclass
 class Vmapped(TorchFunctionMode):
     runs: int
-    level: int  # among nested vmaps
-    rules: Mapping[Any, Rule]  # by the torch function that each stands in for
-    dropout_orders: Iterator[Sequence[int]]  # of the axes in memory, at each dropout still to come
+    level: int | None  # among nested vmaps
+    rules: Rules
+    masks: Masks
 
     def hide(self, tensor: Tensor, axis: int = 0) -> Tensor:
+        if self.level is None:
+            return tensor.squeeze(axis)
         return torch_internals.hide_axis(tensor, axis, self.level)
 
     def show(self, tensor: Tensor, axis: int = 0) -> Tensor:
         """A tensor that all runs share is repeated for each."""
-        if is_shared(tensor):
+        if self.level is None or is_shared(tensor):
             return tensor.expand(self.runs, *tensor.shape).movedim(0, axis)
         return torch_internals.show_axis(tensor, axis, self.level, self.runs)
 
@@ -57,25 +64,20 @@ class Vmapped(TorchFunctionMode):
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, arguments: Any = (), options: Any = None
     ) -> Any:
-        rule, options = self.rules.get(function), options or {}
-        if rule and arguments and (function in _ALWAYS or not _all_shared(arguments, options)):
+        options, rule = options or {}, self.rules.shared.get(function)
+        if function in self.rules.own and not all(map(is_shared, tensors_in([arguments, options]))):
+            rule = self.rules.own[function]
+        if rule and arguments:
             return rule(self, function, *arguments, **options)
         return function(*arguments, **options)
 
 
 @contextmanager
-def vmapped(
-    runs: int, rules: Mapping[Any, Rule], dropout_orders: Iterable[Sequence[int]]
-) -> Iterator[Vmapped]:
+def vmapped(runs: int, rules: Rules, masks: Masks) -> Iterator[Vmapped]:
     """All runs draw the same random numbers. The rules apply while the value given is entered."""
-    with torch_internals.vmap_level(runs) as level:
-        yield Vmapped(runs, level, rules, iter(dropout_orders))
+    with torch_internals.vmap_level(runs) if runs > 1 else nullcontext() as level:
+        yield Vmapped(runs, level, rules, masks)
 
 
 def is_shared(tensor: Tensor) -> bool:
     return not torch_internals.hides_axis(tensor)
-
-
-def _all_shared(arguments: Any, options: Any) -> bool:
-    """If so, as in a frozen backbone, one plain call serves all the runs."""
-    return all(map(is_shared, tensors_in([arguments, options])))

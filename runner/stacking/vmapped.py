@@ -1,8 +1,9 @@
 """A user's module and loss, unchanged, as a function of a stack's parameters."""
 
 import copy
+import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -10,12 +11,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from runner import torch_internals
+from runner import torch_internals, usercode
 from runner.parts import hidden_state
 from runner.parts.metrics import Metric
 from runner.sources.datasets import Batches
 from runner.sources.nested import Batch, mapped, tensors_in
 from runner.sources.source import Source
+from runner.stacking.dropout import Masks, Order
+from runner.stacking.features import Features, Front
 from runner.stacking.problem import StackedProblem
 from runner.stacking.rules import RULES
 from runner.stacking.vmap import vmapped
@@ -23,11 +26,10 @@ from runner.training.modules import Tracked
 from runner.training.problem import Problem
 from runner.training.recipe import Recipe
 from runner.training.scoring import Models, Modules, Scores
-from runner.training.size import BLOCK_VALUES
 from runner.training.state import State, Weights
 from runner.training.stepper import CannotStack
 
-_PARAMETER_COPIES = 4  # in a step: the parameters, their gradient and two slots
+_SHARING_RUNS = 16  # with so many, what a step reads and draws is a small part of each one's cost
 
 
 @dataclass(frozen=True)
@@ -43,10 +45,17 @@ class VmappedProblem(StackedProblem):
 
     learned: dict[str, torch.Size]
     buffers: dict[str, tuple[torch.Size, torch.dtype]]  # those that training changes
-    dropout_orders: Sequence[tuple[int, ...]] = ()
+    dropout_orders: Sequence[Order] = ()
+    front: Front | None = None  # the frozen part whose features are remembered
     seed: int = 0
 
-    fewest_runs = 2
+    @property
+    def fewest_runs(self) -> int:
+        return 1 if self.front else 2
+
+    @cached_property
+    def features(self) -> Features | None:
+        return self.front and Features(self.front)
 
     @cached_property
     def model(self) -> Tracked:
@@ -61,6 +70,10 @@ class VmappedProblem(StackedProblem):
     def for_stack(self, seed: int) -> "VmappedProblem":
         own = replace(self, seed=seed)
         vars(own)["samples"] = self.samples
+        if self.front:  # the next stack of this seed, and its final scores, find them too
+            latest = vars(self).get("latest", (None, None))
+            vars(self)["latest"] = latest if latest[0] == seed else (seed, own.features)
+            vars(own)["features"] = vars(self)["latest"][1]
         return own
 
     @property
@@ -89,15 +102,25 @@ class VmappedProblem(StackedProblem):
             return by_seed[states[0].seed]
         return _by_seed(by_seed, [state.seed for state in states])
 
-    def gradient(self, theta: Tensor, batch: Batch) -> Tensor:
+    def gradients(self, blocks: Sequence[Tensor], batch: Batch) -> Iterator[Tensor]:
+        """Every block draws what the first one drew."""
+        masks = Masks(self.dropout_orders, is_reused=len(blocks) > 1)
+        draws = usercode.draws() if self.draws and masks.is_reused else None
+        for theta in blocks:
+            if draws:
+                usercode.set_draws(draws)
+            yield self.gradient(theta, batch, masks.again())
+
+    def gradient(self, theta: Tensor, batch: Batch, masks: Masks | None = None) -> Tensor:
         self.model.set_mode(training=True)
+        masks = masks or Masks(self.dropout_orders)
         tensors = self._tensors(theta)
         leaves = [tensors[name].requires_grad_() for name in self.learned]
         with torch.enable_grad():
             if isinstance(batch, _BySeed):
-                scores = self._each(tensors, self.objective, batch.batch)
+                scores = self._each(tensors, masks, self.objective, batch.batch)
             else:
-                scores = self._each(tensors, partial(self.objective, batch=batch))
+                scores = self._each(tensors, masks, partial(self.objective, batch=batch))
             gradients = torch.autograd.grad(scores["loss"].sum(), leaves, allow_unused=True)
         for name, gradient in zip(self.learned, gradients, strict=True):
             if gradient is None:  # torch's optimizers would skip it
@@ -124,12 +147,20 @@ class VmappedProblem(StackedProblem):
         self.model.set_mode(training=False)
         scoring = self.scoring(recipe)
         rows = min(scoring.batch_size, source.rows or scoring.batch_size)
-        blocks = theta.split(max(1, self.block_values // (rows * self.size.width)))
-        groups = [partial(self._each, self._tensors(block)) for block in blocks]
+        values = max(self.block_values, rows * self.size.shared_width)
+        blocks = theta.split(max(1, values // (rows * self.size.width)))
+        groups = [partial(self._each, self._tensors(block), Masks()) for block in blocks]
         return scoring(groups, source, metrics)
 
     def runs_per_stack(self, recipe: Recipe) -> int:
-        return runs_in_a_block(self.size.width, self.size.parameters, recipe, self.block_values)
+        """Blocks share their batches and masks only where they have one seed."""
+        return max(self._runs_per_block(recipe), _SHARING_RUNS if self.one_seed else 1)
+
+    def block_count(self, recipe: Recipe, runs: int) -> int:
+        return math.ceil(runs / self._runs_per_block(recipe)) if self.one_seed else 1
+
+    def _runs_per_block(self, recipe: Recipe) -> int:
+        return max(1, self.size.runs_per_block(recipe.batching.size, self.block_values))
 
     def verify(self, theta: Tensor) -> None:
         """All else in the module must be as it was built, since the runs share it."""
@@ -173,14 +204,17 @@ class VmappedProblem(StackedProblem):
             tensors[name] = tensors[name].to(dtype, copy=True).contiguous()
         return tensors
 
-    def _each(self, tensors: dict[str, Tensor], function: Callable[..., Any], *given: Any) -> Any:
+    def _each(
+        self, tensors: dict[str, Tensor], masks: Masks, function: Callable[..., Any], *given: Any
+    ) -> Any:
         """Calls `function` for all the runs. `tensors` then has the buffers as it left them."""
         runs = len(next(iter(tensors.values())))
-        with vmapped(runs, RULES, self.dropout_orders) as stack:
+        with vmapped(runs, RULES, masks) as stack:
             own = {name: stack.hide(tensor) for name, tensor in tensors.items()}
             given = mapped(stack.hide, given)
-            with self._holding(own), stack:
-                found = function(self.model.module, *given)
+            module, features = self.model.module, self.features
+            with self._holding(own), features.serving(module) if features else nullcontext(), stack:
+                found = function(module, *given)
             tensors |= {name: stack.show(own[name]) for name in self.buffers}
             return mapped(stack.show, found)
 
@@ -225,10 +259,6 @@ class _StackedModels:
         model.set_mode(training=False)
         model.load(self.weights[run])
         return Modules(self.problem.scoring(self.recipe), [model])
-
-
-def runs_in_a_block(width: int, parameters: int, recipe: Recipe, block: int = BLOCK_VALUES) -> int:
-    return block // (recipe.batching.size * width + _PARAMETER_COPIES * parameters)
 
 
 def _by_seed(by_seed: dict[int, Batches], seeds: list[int]) -> Iterator[_BySeed]:

@@ -53,7 +53,7 @@ def _of_one_setup(runs: list[PlannedRun], setup: Setup) -> list[PlannedStack]:
         signature = same_code.signature(setup, recipe)
         for run in alike:
             run.signature = run.signature or signature
-        problem = setup.stackable(recipe)[0] if len(alike) > 1 else setup.problem
+        problem = setup.stackable(recipe, alone=len(alike) == 1)[0]
         mixes_seeds = steppers.stacks(problem, recipe) and not getattr(problem, "one_seed", True)
         for together in grouped(alike, lambda run: mixes_seeds or configs[run.name].seed):  # noqa: B023
             groups.append(PlannedStack.of(together, key, problem, recipe))

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 BLOCK_VALUES = 2**22  # that one forward pass may hold, for all its runs
+_PARAMETER_COPIES = 4  # in a step: the parameters, their gradient and two slots
 
 # Rough seconds on one core, which need be right only within a factor of three.
 _CALL = 1e-5  # for each call to torch, with its share of the backward pass
@@ -26,10 +27,20 @@ class Size:
     products: int  # multiplications for each row
     shared_width: int = 0  # the other values for each row, as in a frozen backbone
     shared_products: int = 0  # those of the `products` that give such values
+    quickened: int = 0  # the values for each row that a stack has sooner: images and dropout masks
 
     def trained_part(self) -> "Size":
         own = self.products - self.shared_products
         return replace(self, products=own, shared_width=0, shared_products=0)
+
+    @property
+    def is_mostly_frozen(self) -> bool:
+        return 2 * self.shared_products > self.products
+
+    def runs_per_block(self, rows: int, values: int = BLOCK_VALUES) -> int:
+        """Whose step on so many rows fits in `values`, or in what the shared part needs anyway."""
+        each = rows * self.width + _PARAMETER_COPIES * self.parameters
+        return max(values, rows * self.shared_width) // each
 
     @property
     def rows_to_score(self) -> int:
@@ -52,13 +63,16 @@ class Counter(TorchFunctionMode):
 
     def __init__(self) -> None:
         self.calls = self.values = self.shared_values = self.products = self.shared_products = 0
+        self.quickened = 0
 
     def size(self, module: nn.Module, rows: int) -> Size:
         parameters = sum(p.numel() for p in module.parameters() if p.requires_grad)
         calls = 5 * self.calls  # autograd and vmap make each call dearer
         width, shared = max(1, self.values // rows), self.shared_values // rows
         products, shared_products = self.products // rows, self.shared_products // rows
-        return Size(parameters, calls, width, products, shared, shared_products)
+        return Size(
+            parameters, calls, width, products, shared, shared_products, self.quickened // rows
+        )
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, arguments: Any = (), options: Any = None
@@ -72,6 +86,9 @@ class Counter(TorchFunctionMode):
         weights = [w for w in given if isinstance(w, nn.Parameter) and w.dim() > 1]
         products = sum(output.numel() * weight[0].numel() for weight in weights)
         self.products += products
+        drops = function is nn.functional.dropout and options["training"] and options["p"]
+        if drops or function is nn.functional.conv2d:
+            self.quickened += output.numel()
         values = output.numel() + _values_inside(function, arguments, output, weights)
         if output.requires_grad:
             self.values += values

@@ -13,8 +13,10 @@ from torch.nn import functional
 
 from runner.config.schema import parse
 from runner.errors import UserError
+from runner.stacking.dropout import Masks
 from runner.stacking.rules import RULES
 from runner.stacking.vmap import vmapped
+from runner.torch_internals import HAS_ONEDNN
 
 ADAMW = {"name": "adamw", "weight_decay": 0.2}
 SMALL = {"_target_": "zoo.Small"}
@@ -137,6 +139,7 @@ def test_the_paths_for_large_float32_modules_give_the_same_numbers(monkeypatch, 
     (small,) = train(config)
     for threshold in ("layers.ONEDNN_LAYER", "layers.WIDE"):
         monkeypatch.setattr(f"runner.parts.networks.{threshold}", 0)
+    monkeypatch.setattr("runner.parts.networks.layers.USES_ONEDNN", HAS_ONEDNN)
     (alone,), (stacked, _) = train(config), train(config, config)
     assert stacked.stack_size == 2
     assert_equal(alone, small, 1e-4)
@@ -157,7 +160,7 @@ def test_a_module_that_cannot_be_pickled_still_travels_to_a_worker():
 
 
 def test_an_id_beyond_the_table_never_finds_another_runs_row():
-    with vmapped(2, RULES, ()) as stack:
+    with vmapped(2, RULES, Masks()) as stack:
         tables = stack.hide(torch.zeros(2, 9, 4))
         own_ids = stack.hide(torch.tensor([[9], [0]]))
         with stack, pytest.raises(IndexError):
@@ -168,7 +171,7 @@ def test_a_stack_that_is_slightly_off_is_not_trusted(monkeypatch):
     def one_percent_more(stack, call, *arguments):
         return 1.01 * call(*arguments)
 
-    monkeypatch.setitem(RULES, functional.linear, one_percent_more)
+    monkeypatch.setitem(RULES.own, functional.linear, one_percent_more)
     config = parse(tree(model={"_target_": "torch.nn.Linear"}))
     setup = new_setups().get(config)
     assert "other numbers" in setup.stackable(setup.recipe(config))[1]

@@ -7,7 +7,9 @@ from runner import torch_internals
 
 WIDE = 12  # inputs, from which a matrix product is bound by arithmetic and not by memory
 
-# From these sizes oneDNN measures 1.7 times as fast as torch's default product.
+# From these sizes oneDNN measures 1.7 times as fast as torch's default product, which leaves
+# AVX-512 unused on some processors. Without AVX-512 it measures slower.
+USES_ONEDNN = torch_internals.HAS_ONEDNN and torch.backends.cpu.get_cpu_capability() == "AVX512"
 _ONEDNN_ROWS, _ONEDNN_PRODUCTS = 16, 2e6
 ONEDNN_LAYER = 2e7  # products, from which that also pays for a layer's conversions under autograd
 
@@ -27,10 +29,11 @@ def by_runs(left: Tensor, right: Tensor) -> Tensor:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """As `functional.linear`, under autograd too."""
-    large = x.numel() * len(weight) > ONEDNN_LAYER and min(weight.shape) > WIDE and x.dim() == 2
+    large = x.numel() * len(weight) > ONEDNN_LAYER and min(weight.shape) > WIDE
     if large and _suits_onednn(x):
-        z: Tensor = torch.ops.aten.mkldnn_linear(x.to_mkldnn(), weight, bias).to_dense()
-        return z
+        rows = x.reshape(-1, x.shape[-1]).to_mkldnn()
+        z: Tensor = torch.ops.aten.mkldnn_linear(rows, weight, bias).to_dense()
+        return z.view(*x.shape[:-1], -1)
     return nn.functional.linear(x, weight, bias)
 
 
@@ -47,4 +50,4 @@ def product(left: Tensor, right: Tensor) -> Tensor:
 
 
 def _suits_onednn(x: Tensor) -> bool:
-    return torch_internals.HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32
+    return USES_ONEDNN and x.is_cpu and x.dtype == torch.float32
