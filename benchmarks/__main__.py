@@ -8,6 +8,8 @@ BENCHMARKS = {
     "scale": "whole_process",
     "start_up": "whole_process",
     "networks": "networks",
+    "real_sweeps": "real_networks",
+    "real_runs": "real_networks",
     "features": "each_feature",
     "checkpoints": "each_feature",
     "cluster": "on_cluster",

@@ -1,14 +1,12 @@
-"""Sweeps of users' own modules against plain torch loops, and the memory that images take."""
+"""Sweeps of users' own modules against plain torch loops."""
 
 import json
 import statistics
 import tempfile
-import threading
 from pathlib import Path
 
 import joblib
 import numpy as np
-import psutil
 
 import runner
 from benchmarks import modules
@@ -24,8 +22,8 @@ LIKE_LOSS = 1.25  # the two shuffle differently, which moves a typical loss by l
 WORK = [
     ("MLP with batch norm and dropout", "mlp", "rows", 100, 5),
     ("Small CNN", "cnn", "images", 40, 2),
-    ("LSTM", "Lstm", "sequences", 20, 1),
-    ("Attention", "Attention", "sequences", 10, 1),
+    ("LSTM", "Lstm", "sequences", 20, 2),
+    ("Attention", "Attention", "sequences", 10, 2),
     ("Embeddings", "embeddings", "ids", 40, 1),
     ("A million parameters", "million", "rows", 4, 1),
 ]
@@ -43,7 +41,6 @@ def networks():
         f"Their training time, but not their start-up, is scaled up to {SETTINGS}. Their loss is "
         "the best validation loss over runner's, as the median over those settings."
     )
-    images()
     assert all(1 / LIKE_LOSS < ratio < LIKE_LOSS for ratio in ratios), "the losses are not alike"
 
 
@@ -89,36 +86,3 @@ def side_by_side(folder, title, name, form, epochs, target):
     cells = secs(ours.seconds), f"{secs(scaled)} (scaled)", times(scaled / ours.seconds)
     row(title, epochs, *cells, f"{target}x", times(ratio))
     return ratio
-
-
-def images():
-    header("The small CNN on 20,000 images of 28 x 28, for an epoch", "Runs", "Time", "Memory")
-    rng = np.random.default_rng(0)
-    x, y = modules.digits("images")
-    picked = rng.integers(len(x), size=20_000)
-    enlarged = x.repeat(4, 2).repeat(4, 3)[picked, :, 2:30, 2:30]
-    with tempfile.TemporaryDirectory() as scratch:
-        rows = Path(scratch, "images.npz")
-        np.savez(rows, x=enlarged + rng.standard_normal(enlarged.shape, "float32"), y=y[picked])
-        for runs, rates in [(1, ["0.001"]), (16, ["logspace(1e-4,1e-2,16)", "-m"])]:
-            arguments = *command("cnn", rows, 1), f"optimizer.lr={rates[0]}", *rates[1:]
-            seconds, megabytes = with_all_memory(arguments)
-            row(runs, secs(seconds), f"{megabytes:,.0f} MB")
-    print("\nMemory is the peak of all its processes together, with shared pages counted once.")
-
-
-def with_all_memory(arguments):
-    done, peaks = threading.Event(), []
-
-    def watch():
-        while not done.wait(0.1):
-            try:
-                children = psutil.Process().children(recursive=True)
-                peaks.append(sum(child.memory_full_info().pss for child in children) / 2**20)
-            except psutil.Error:  # one has just ended
-                continue
-
-    threading.Thread(target=watch, daemon=True).start()
-    cost = process(*arguments, repeats=1)
-    done.set()
-    return cost.seconds, max(cost.megabytes, *peaks)

@@ -5,9 +5,13 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 ROOT = Path(__file__).parents[1]
 RUNNER = ("-m", "runner")
@@ -39,6 +43,22 @@ def process(*arguments, repeats=3, cwd=None, status=0, prefix=()):
                 output.seek(0)
                 raise RuntimeError(f"{arguments} failed:\n{output.read().decode()[-3000:]}")
     return Cost(*map(statistics.median, zip(*costs, strict=True)))
+
+
+def with_all_memory(*arguments):
+    """As one `process`, with the peak memory of all its processes. Shared pages count once."""
+    done, peaks = threading.Event(), []
+
+    def watch():
+        while not done.wait(0.5):
+            with suppress(psutil.Error):  # one has just ended
+                children = psutil.Process().children(recursive=True)
+                peaks.append(sum(child.memory_full_info().pss for child in children) / 2**20)
+
+    threading.Thread(target=watch, daemon=True).start()
+    cost = process(*arguments, repeats=1)
+    done.set()
+    return Cost(cost.seconds, max([cost.megabytes, *peaks]))
 
 
 def call(function, repeats=3):

@@ -7,6 +7,7 @@ from functools import cache
 
 from runner.linear import kernel
 from runner.linear.problem import LinearProblem
+from runner.parts.optimizers import FUSED_PARAMETERS
 from runner.stacking.problem import StackedProblem
 from runner.stacking.stepper import SNAPSHOT_VALUES, StackedStepper
 from runner.training.loop import Loop
@@ -18,7 +19,7 @@ from runner.training.stepper import Stepper
 
 _MOST_RUNS = 256  # in a stack on the CPU; past this a step's fixed cost no longer matters
 _PLAIN_VALUES = 2**23  # of the trained parameters of modules that step side by side
-_FEWEST_RUNS = 8  # that must fit a block, for one call to beat a call for each
+_FEWEST_RUNS = 4  # that must fit a block, for one call to beat a call for each
 _HISTORY_COLUMNS = 8  # roughly
 _THREAD_SECONDS = 1e-4  # of a step's arithmetic, for which it pays to wake a thread
 
@@ -38,8 +39,10 @@ def why_plain(problem: Problem, recipe: Recipe) -> str | None:
 def stacking_pays(problem: Problem, recipe: Recipe) -> bool:
     """For a user's module. It saves calls and some values, but updates parameters more slowly."""
     size, rows = problem.size, recipe.batching.size
-    saves_calls = size.runs_per_block(rows, problem.block_values) >= _FEWEST_RUNS
-    return saves_calls or size.parameters < min(rows * size.quickened, _PLAIN_VALUES // 2)
+    few_parameters = size.parameters < FUSED_PARAMETERS or not problem.on_cpu
+    if few_parameters and size.runs_per_block(rows, problem.block_values) >= _FEWEST_RUNS:
+        return True
+    return size.parameters < min(rows * (size.quickened + size.shared_width), _PLAIN_VALUES // 2)
 
 
 def stacks(problem: Problem, recipe: Recipe, states: Sequence[State] | None = None) -> bool:

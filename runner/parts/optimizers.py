@@ -20,7 +20,7 @@ Tensors: TypeAlias = "Mapping[str, Tensor]"
 Slots: TypeAlias = "Mapping[str, list[Tensor]]"  # each with a tensor for every parameter
 
 _USUAL_MOMENTUM = 0.9
-_FUSED_PARAMETERS = 100_000  # from which an update is a large part of a small batch's step
+FUSED_PARAMETERS = 100_000  # from which an update is a large part of a small batch's step
 _MOST_MOMENTUM = 0.999
 _ADAMW_DECAY = 0.01  # torch's weight decay for AdamW
 
@@ -171,7 +171,7 @@ def _gradients(parameters: list[Tensor]) -> list[Tensor]:
 
 def _fusing_pays(parameters: list[Tensor], gradients: list[Tensor]) -> bool:
     """The fused function reads memory once, but rounds otherwise, and needs a plain layout."""
-    is_large = sum(p.numel() for p in parameters) >= _FUSED_PARAMETERS
+    is_large = sum(p.numel() for p in parameters) >= FUSED_PARAMETERS
     tensors = *parameters, *gradients
     return is_large and all(
         t.is_cpu and t.is_floating_point() and t.is_contiguous() for t in tensors

@@ -15,6 +15,7 @@ from runner.parts import hidden_state
 from runner.sources.datasets import BatchList
 from runner.sources.nested import Batch, agree, first_row
 from runner.stacking.features import Front, front_of
+from runner.stacking.rules import MANY_RUNS
 from runner.stacking.vmapped import VmappedProblem
 from runner.training.modules import Tracked, values_of
 from runner.training.problem import Problem
@@ -107,17 +108,23 @@ def _checked(problem: Problem, recipe: Recipe, batch: Batch) -> VmappedProblem:
     )
 
     def agrees(candidate: VmappedProblem) -> bool:
-        tried, theta = replace(candidate, metrics=()), stacked.packed([start, start])
-        theta[0, : len(gradient)] *= 1 + _NUDGE  # so that runs which mix would show
-        if candidate.front:  # a row must have the same features alone, in a batch and in training
+        """The rules differ for one run and for many."""
+        many = min(stacked.runs_per_block(recipe), MANY_RUNS)
+        tried = replace(candidate, metrics=())
+        return all(agrees_for(tried, runs) for runs in sorted({1, many}))
+
+    def agrees_for(tried: VmappedProblem, runs: int) -> bool:
+        theta = stacked.packed([start] * runs)
+        theta[:-1, : len(gradient)] *= 1 + _NUDGE  # so that runs which mix would show
+        if tried.front:  # a row must have the same features alone, in a batch and in training
             tried.scores(recipe, theta, BatchList([first_row(batch), batch]))
         usercode.set_draws(draws)
-        pairs = [
-            (tried.gradient(theta, batch)[1], gradient),
-            (theta[1], stacked.packed([values_of(module)])[0]),
+        pairs: list[tuple[Any, Any]] = [
+            (tried.gradient(theta, batch)[-1], gradient),
+            (theta[-1], stacked.packed([values_of(module)])[0]),
         ]
         found = tried.scores(recipe, theta, BatchList([batch]))
-        pairs += [(values[1:], expected[name]) for name, values in found.items()]
+        pairs += [(values[-1:], expected[name]) for name, values in found.items()]
         tried.verify(theta)
         return all(agree(*pair, _AGREEMENT) for pair in pairs)
 

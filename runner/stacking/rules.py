@@ -19,7 +19,7 @@ from runner.stacking.vmap import Rule, Rules, Vmapped, is_shared
 Call = Callable[..., Any]
 
 _NARROW = 16  # outputs, below which a product measures several times as fast when transposed
-_MANY_RUNS = 16  # fit a block only if a recurrent layer is so small that its calls cost the most
+MANY_RUNS = 16  # fit a block only if a recurrent layer is so small that its calls cost the most
 
 
 def _linear(stack: Vmapped, call: Call, x: Tensor, weight: Tensor, bias: Any = None) -> Any:
@@ -139,8 +139,8 @@ def _over_classes(stack: Vmapped, call: Call, z: Tensor, target: Tensor, **optio
 
 
 def _recur(stack: Vmapped, call: Call, x: Tensor, start: Any, weights: Any, *more: Any) -> Any:
-    is_packed = not isinstance(more[0], bool)
-    if is_packed or stack.runs < _MANY_RUNS or not x.is_cpu:
+    is_plain = isinstance(more[0], bool) and not more[2]  # neither packed, nor with dropout
+    if not (is_plain and stack.runs >= MANY_RUNS and x.is_cpu):
         return _in_turn(stack, call, x, start, weights, *more)
     start = mapped(lambda state: stack.hide(stack.show(state)), start)  # it is added to in place
     return torch_internals.written_out(call, x, start, weights, *more)

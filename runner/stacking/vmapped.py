@@ -55,7 +55,7 @@ class VmappedProblem(StackedProblem):
 
     @cached_property
     def features(self) -> Features | None:
-        return self.front and Features(self.front)
+        return Features(self.front) if self.front else None
 
     @cached_property
     def model(self) -> Tracked:
@@ -154,12 +154,12 @@ class VmappedProblem(StackedProblem):
 
     def runs_per_stack(self, recipe: Recipe) -> int:
         """Blocks share their batches and masks only where they have one seed."""
-        return max(self._runs_per_block(recipe), _SHARING_RUNS if self.one_seed else 1)
+        return max(self.runs_per_block(recipe), _SHARING_RUNS if self.one_seed else 1)
 
     def block_count(self, recipe: Recipe, runs: int) -> int:
-        return math.ceil(runs / self._runs_per_block(recipe)) if self.one_seed else 1
+        return math.ceil(runs / self.runs_per_block(recipe)) if self.one_seed else 1
 
-    def _runs_per_block(self, recipe: Recipe) -> int:
+    def runs_per_block(self, recipe: Recipe) -> int:
         return max(1, self.size.runs_per_block(recipe.batching.size, self.block_values))
 
     def verify(self, theta: Tensor) -> None:
