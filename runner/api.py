@@ -57,13 +57,13 @@ def resume(
 
 
 def extend(
-    folder: str | os.PathLike[str], *overrides: Overrides, trust: bool = False
+    folder: str | os.PathLike[str], *overrides: Overrides, trust: bool = False, only: bool = False
 ) -> SweepResult:
     """Add to a stored sweep the runs that new values make, such as `"optimizer.lr=3,10"`."""
     from runner.commands import extend as extending  # imports torch
 
     with usercode.outside_callers_modes():
-        finished = extending.extend(Path(folder), as_strings(overrides, sweep=True), trust)
+        finished = extending.extend(Path(folder), as_strings(overrides, sweep=True), trust, only)
     result = results.of_folder(finished.folder)
     assert isinstance(result, SweepResult)
     return result

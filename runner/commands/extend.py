@@ -17,13 +17,17 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("folder", metavar="SWEEP", type=Path)
     examples = "such as optimizer.lr=3,10 or seed=1,2 or sweep.samples=64"
     parser.add_argument("values", metavar="KEY=VALUES", nargs="+", help=examples)
+    only = "train these values with each other, and not with the old values of their keys"
+    parser.add_argument("--only", action="store_true", help=only)
     console.add_trust_flag(parser)
     args = parser.parse_intermixed_args(argv)
 
-    return finish.show(extend(args.folder, args.values, args.trust))
+    return finish.show(extend(args.folder, args.values, args.trust, args.only))
 
 
-def extend(given: Path, arguments: Sequence[str], approve: bool = False) -> Finished:
+def extend(
+    given: Path, arguments: Sequence[str], approve: bool = False, only: bool = False
+) -> Finished:
     address, additions = None, []
     for argument in arguments:
         key, _, value = argument.partition("=")
@@ -39,7 +43,8 @@ def extend(given: Path, arguments: Sequence[str], approve: bool = False) -> Fini
     with resumable(folder), folders.locked(folder):
         _, plan = _sweep_at(given)  # again, now that nobody else can write
         origin = plan.admit(folder, own_cluster=address is not None)
-        grown = Growth(folder, plan, origin).by(additions)
+        growth = Growth(folder, plan, origin)
+        grown = growth.by_only(additions) if only else growth.by(additions)
         finished = resume.carry_on(folder, grown, address, stored=plan)
     if len(grown.runs) > len(plan.runs):
         return finished

@@ -1,12 +1,14 @@
 """Plans the runs that new values add to a stored sweep. Each is a variant of one that it has."""
 
 import json
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
-from runner.analysis.values import RATE, budget_in, key_of
+from runner.analysis.values import RATE, budget_in, grouped, key_of
 from runner.config import overrides, schema
 from runner.config.compose import Composer
 from runner.config.overrides import Override, SweepAxis
@@ -37,6 +39,23 @@ class Growth:
             else:
                 self._add_values(axis)
         return self.plan
+
+    def by_only(self, arguments: Sequence[str]) -> Plan:
+        """As `by`, without the settings in which a new value would meet the old ones."""
+        plan, axes = self.plan, [self._spelled_as_stored(axis) for axis in self.parse(arguments)]
+        for axis in axes:
+            _check(axis)
+            if any(axis.key not in run.values for run in plan.runs):
+                raise UserError(f"{axis.key} was not swept. Add its values without --only.")
+        keys, have = {axis.key for axis in axes}, {_identity(run.values) for run in plan.runs}
+        families = grouped(plan.runs, lambda run: _identity(run.values | dict.fromkeys(keys)))
+        count = len(families) * math.prod(len(axis.choices) for axis in axes)
+        overrides.check_run_count(len(plan.runs) + count)
+        for family, chosen in product(families, product(*(axis.choices for axis in axes))):
+            if (values := _identity(family[0].values | request.swept_values(chosen))) not in have:
+                self._add_run(_least_trained(family), chosen)
+                have.add(values)
+        return plan
 
     def _add_values(self, axis: SweepAxis) -> None:
         _check(axis)
