@@ -11,7 +11,7 @@ import numpy as np
 
 from runner import usercode
 from runner.analysis.result import Result
-from runner.analysis.verdict import Verdict
+from runner.analysis.verdict import Verdict, rate_for
 from runner.display import notebook, terminal
 from runner.display.text import plain
 from runner.errors import UserError, command
@@ -112,6 +112,10 @@ class SweepResult:
         folder = sweeps.best_run(self.folder, self._verdict)
         planned = next(run for run in self._plan.runs if run.name == folder.name)
         return _run(folder, planned, self._plan)
+
+    def rate_for(self, value: float | Sequence[float]) -> float:
+        """The best rate to expect at this value of the key that was swept beside the rate."""
+        return rate_for(self._verdict, value)
 
     def to_frame(self) -> Any:
         """The rows of summary.csv, as a pandas frame."""

@@ -46,12 +46,12 @@ def edge(key: str, settings: list[Setting], drawn: bool) -> Edge | None:
     whole = key != RATE and all(type(value) is int for value in tried)
     if whole:
         steps = (best * n if up else math.ceil(best / n) for n in _WHOLE_FACTORS)
-    elif _is_fraction(key, run, tried):
+    elif is_fraction(key, run, tried[-1]):
         steps = (1 - (1 - best) / n if up else best * (4 - n) / 3 for n in (2, 3, 4))
     else:
         return _by_ratios(key, best, up, drawn)
     rounded = dict.fromkeys(step if whole else float(show(step)) for step in steps)
-    beyond = [value for value in rounded if value != best and _allows(run, key, value)]
+    beyond = [value for value in rounded if value != best and allows(run, key, value)]
     if not beyond:
         return None
     around = sorted([best, *beyond])
@@ -103,15 +103,15 @@ def _is_level(key: str, settings: list[Setting]) -> bool:
     return bool(tied) and settled
 
 
-def _is_fraction(key: str, run: Entry, tried: list[float]) -> bool:
+def is_fraction(key: str, run: Entry, highest: float) -> bool:
     """Whether a key must stay below 1. Users' own parts do not say, so their values decide."""
-    if key == RATE or tried[-1] >= 1:
+    if key == RATE or highest >= 1:
         return False
     users_own = "_target_" in run.tree.get(key.partition(".")[0], {})
-    return not _allows(run, key, 1.5) or (users_own and tried[-1] >= _LEAST_FRACTION)
+    return not allows(run, key, 1.5) or (users_own and highest >= _LEAST_FRACTION)
 
 
-def _allows(run: Entry, key: str, value: float) -> bool:
+def allows(run: Entry, key: str, value: object) -> bool:
     if key not in schema.dotted(run.tree):  # an item of a list, such as model.hidden.0
         return True
     try:

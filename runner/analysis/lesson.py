@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from runner.analysis.ranking import Setting
@@ -11,8 +11,9 @@ from runner.analysis.verdict import Verdict
 from runner.analysis.wording import WIDTH
 from runner.errors import UserError, listing
 
-PICTURES = ("paths", "fits", "losses", "curves")
+PICTURES = ("paths", "fits", "losses", "curves", "trend")
 _KINDS = {"key": str, "compare": Mapping, "best_at": Mapping, "pictures": list, "moral": str}
+_WAYS = {"falls": -1, "rises": 1}
 _CLEARLY = 0.1  # the share by which the expected winner must lead, beyond the luck of a split
 _GAP = "gap"
 
@@ -24,12 +25,14 @@ class Claim:
     best_at: dict[str, str]  # for each score to quote, the name that should win on it
     pictures: list[str]  # some of PICTURES
     moral: str  # said only if the results bear the claim out
+    best_rate: str | None = None  # one of _WAYS, as the key grows
 
     @classmethod
     def of(cls, section: Mapping[str, Any]) -> "Claim":
-        unknown = [key for key in section if key not in _KINDS]
+        known = [field.name for field in fields(cls)]
+        unknown = [key for key in section if key not in known]
         if unknown:
-            raise UserError(f"lesson.{unknown[0]} is unknown. A lesson has {', '.join(_KINDS)}.")
+            raise UserError(f"lesson.{unknown[0]} is unknown. A lesson has {', '.join(known)}.")
         wrong = [key for key, kind in _KINDS.items() if not isinstance(section.get(key), kind)]
         if wrong:
             raise UserError(f"lesson.{wrong[0]} is missing or of the wrong kind. See any study.")
@@ -38,6 +41,8 @@ class Claim:
             raise UserError("lesson.best_at must give names from lesson.compare.")
         if any(picture not in PICTURES for picture in claim.pictures):
             raise UserError(f"lesson.pictures may hold only {', '.join(PICTURES)}.")
+        if claim.best_rate not in (None, *_WAYS):
+            raise UserError(f"lesson.best_rate must be {' or '.join(_WAYS)}.")
         return claim
 
 
@@ -72,6 +77,8 @@ def teach(section: Mapping[str, Any], verdict: Verdict) -> Lesson:
         unbeaten = [other for other in rivals if not _beats(settings[name], rivals[other], score)]
         if unbeaten:
             upsets.append(f"a clearly better {score} from {name} than from {listing(unbeaten)}")
+    if claim.best_rate and not _has_trend(verdict, claim.key, _WAYS[claim.best_rate]):
+        upsets.append(f"a best rate that clearly {claim.best_rate} with {claim.key}")
     conclusion = claim.moral
     if upsets:
         conclusion = f"These runs do not show what the study expects: {'; '.join(upsets)}."
@@ -92,6 +99,12 @@ def _pick(claim: Claim, wanted: Any, verdict: Verdict) -> Setting:
     if not settings:
         raise UserError(f"It needs a sweep over {key}.")
     raise UserError(f"It needs a run with {key}={show(wanted)}.")
+
+
+def _has_trend(verdict: Verdict, key: str, sign: int) -> bool:
+    trend = verdict.rankings[0].trend
+    law = trend.law if trend and trend.key == key else None
+    return law is not None and all(sign * exponent > 0 for exponent in law.exponents)
 
 
 def _mean(setting: Setting, score: str) -> float | None:

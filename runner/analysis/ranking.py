@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from runner.analysis.result import Result
+from runner.analysis.trend import Trend
 from runner.analysis.values import REPEAT_KEYS
 from runner.parts.metrics import Scale
 
@@ -182,6 +183,7 @@ class Ranking:
     contenders: list[Setting]  # each choice of the other keys, at its own best rate
     wider: list[str]  # if the best lies at an edge: overrides for a new sweep around it
     further: list[str]  # and the values that would take this sweep past that edge
+    trend: Trend | None  # of the best rate, if one other number was swept
 
     @property
     def best(self) -> Setting | None:
@@ -205,6 +207,7 @@ class Ranking:
             "within_noise": None if rivals is None else [rival.values for rival in rivals],
             "unsure": [rival.values for rival in self.unsure],
             "at_best_rate": [contender.to_json() for contender in self.contenders],
+            "rate_trend": self.trend and self.trend.to_json(),
         }
 
 

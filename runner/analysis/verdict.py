@@ -6,10 +6,12 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
-from runner.analysis import alike, noise
+from runner.analysis import alike, best_rates, noise
 from runner.analysis.edges import edge
 from runner.analysis.ranking import Entry, Ranking, Setting, Standing
-from runner.analysis.values import RATE, grouped, override_of, written_like
+from runner.analysis.trend_wording import why_none
+from runner.analysis.values import RATE, grouped, override_of, show, written_like
+from runner.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,8 @@ class Verdict:
     def to_json(self) -> dict[str, Any]:
         """With several rankings there is no one best: each has its own, under `datasets`."""
         each = [ranking.to_json() for ranking in self.rankings]
-        apart = {"best": None, "at_edge": any(r["at_edge"] for r in each), "within_noise": None}
+        at_edge = any(ranking["at_edge"] for ranking in each)
+        apart = {"best": None, "at_edge": at_edge, "within_noise": None, "rate_trend": None}
         return {
             **(each[0] if len(each) == 1 else {**apart, "datasets": each}),
             **{status: self.count(status) for status in ("diverged", "failed", "pruned")},
@@ -54,6 +57,27 @@ def judge(entries: Sequence[Entry], planned: int, arguments: Sequence[str] = ())
     rankings = [_rank(group, varied, arguments) for group in alike.comparable(entries)]
     ended = sum(entry.result.status != "interrupted" for entry in entries)
     return Verdict(rankings, planned - ended, planned)
+
+
+def rate_for(verdict: Verdict, value: Any) -> float:
+    trend = verdict.rankings[0].trend
+    if len(verdict.rankings) > 1:
+        raise UserError(
+            "This sweep has several rankings. See each one's rate_trend in its verdict."
+        )
+    if trend is None:
+        raise UserError(
+            f"rate_for needs a sweep of three or more values of {RATE}, and of one other number, "
+            "such as a width, a batch size or a number of steps."
+        )
+    if trend.law is None:
+        raise UserError(why_none(trend))
+    if (size := trend.sizes.size(value)) is None:
+        wanted = "a number above 0"
+        if trend.sizes.growing:
+            wanted += f", or a list in proportion to {show(trend.sizes.largest)}"
+        raise UserError(f"{value!r} is no size of {trend.key}. Give {wanted}.")
+    return trend.law.rate(size)
 
 
 def _rank(entries: list[Entry], varied: list[str], arguments: Sequence[str]) -> Ranking:
@@ -75,6 +99,7 @@ def _rank(entries: list[Entry], varied: list[str], arguments: Sequence[str]) -> 
         contenders=_contenders(settings, tuned=[RATE, *drawn]),
         wider=[written_like(arguments, found.wider) for found in edges],
         further=[written_like(arguments, found.further) for found in edges],
+        trend=best_rates.trend(settings),
     )
 
 

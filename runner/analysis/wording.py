@@ -1,7 +1,9 @@
 """Says what a ranking shows."""
 
+import textwrap
 from statistics import fmean
 
+from runner.analysis import trend_wording
 from runner.analysis.noise import NEAR
 from runner.analysis.ranking import Ranking, Setting, Standing
 from runner.analysis.values import REPEAT_KEYS, describe, grouped
@@ -9,6 +11,7 @@ from runner.analysis.verdict import Verdict
 from runner.errors import counted, listing
 
 WIDTH = 100  # of a terminal, in characters
+WRAPPED = "    "  # begins a line that goes on from the one before
 _MOST_CONTENDERS = 8
 _MOST_RIVALS = 4
 
@@ -24,13 +27,15 @@ def explain(ranking: Ranking) -> list[str]:
     if len(ranking.contenders) > 1:
         lines.append(f"Each at its own best {'draw' if ranking.drawn else 'rate'}:")
         for contender in ranking.contenders[:_MOST_CONTENDERS]:
-            lines.append(f"  {describe(contender.values)}: {contender.mean:.6g}")
+            lines.append(_contender(contender, ranking))
         if (more := len(ranking.contenders) - _MOST_CONTENDERS) > 0:
             lines.append(f"  and {more:,} more")
     lines += _noise(best, ranking)
     lines += _choice_of_metric(best, ranking)
     if ranking.wider:
         lines.append("The best lies at the edge of the range, so a better one may lie beyond.")
+    for sentence in trend_wording.sentences(ranking.trend) if ranking.trend else ():
+        lines += textwrap.wrap(sentence, WIDTH, subsequent_indent=WRAPPED, break_on_hyphens=False)
     return lines
 
 
@@ -74,6 +79,14 @@ def _headline(best: Setting, metric: str) -> str:
     if best.spread is not None and not best.identical:
         score += f" ± {best.spread:.2g} over {len(best.scores)} repeats"
     return f"Best: {describe(best.values)}, with {score}." if best.values else f"Mean {score}."
+
+
+def _contender(setting: Setting, ranking: Ranking) -> str:
+    line, trend = f"  {describe(setting.values)}: {setting.mean:.6g}", ranking.trend
+    for point in trend.points if trend else ():
+        if trend and point.valley and point.value == setting.values.get(trend.key):
+            return f"{line} ({trend_wording.about(point.valley)})"
+    return line
 
 
 def _other_scores(best: Setting, metric: str) -> list[str]:
@@ -137,7 +150,8 @@ def _listed(opening: str, items: list[str]) -> list[str]:
     lines = [opening]
     for item in items:
         if len(f"{lines[-1]} {item},") > WIDTH:
-            lines.append(" ")
-        lines[-1] += f" {item},"
+            lines.append(f"{WRAPPED}{item},")
+        else:
+            lines[-1] += f" {item},"
     lines[-1] = lines[-1].removesuffix(",") + "."
     return lines

@@ -9,7 +9,7 @@ from runner.analysis.lesson import Lesson
 from runner.analysis.ranking import Entry
 from runner.analysis.values import describe
 from runner.display.charts import axes, colours, comparison, curves, fit
-from runner.display.charts.marks import Chart, Line
+from runner.display.charts.marks import Cells, Chart, Line
 from runner.display.charts.scores import Overview
 from runner.display.stored import Stored
 from runner.display.terminal import lesson_of
@@ -47,8 +47,8 @@ class SweepCharts:
         first, *others = self.overviews
         if others:
             return [c for each in self.overviews[:_RANKINGS_IN_A_PNG] for c in _ends(each)]
-        if self._overviews[0].is_grid and len(self._overviews[0].keys) == 2:
-            return _ends(first)
+        if len(first) > 2 and any(isinstance(mark, Cells) for mark in first[-2].marks):
+            return [*first[:-2], first[-1]]
         return [*first[:-1][:_PANELS_IN_A_PNG], first[-1]]
 
     @cached_property
@@ -62,6 +62,7 @@ class SweepCharts:
             "fits": self._fits,
             "losses": self._losses,
             "curves": self._curves,
+            "trend": self._trend,
         }
         wanted = self.lesson.pictures if self.lesson else []
         if not wanted or not self._cast:
@@ -117,6 +118,9 @@ class SweepCharts:
             last, diverged = max(outputs), run.result.status == "diverged"
             charts[label] = colour, fit.at_time(stage, last, outputs[last], diverged)
         return comparison.fits(charts)
+
+    def _trend(self) -> list[Chart]:
+        return self._overviews[0].trend_chart
 
     def _losses(self) -> list[Chart]:
         """Each split's loss, on one scale for all."""

@@ -8,7 +8,8 @@ from typing import get_args
 from runner.analysis.lesson import Lesson, teach
 from runner.analysis.ranking import Ranking
 from runner.analysis.result import Result, Status
-from runner.analysis.values import describe, key_of
+from runner.analysis.trend_wording import next_runs
+from runner.analysis.values import describe, key_of, written_like
 from runner.analysis.verdict import Verdict
 from runner.analysis.wording import explain, why_alone, why_apart
 from runner.display import grids
@@ -97,7 +98,7 @@ def overview(folder: Path, plan: Plan, verdict: Verdict) -> list[str]:
 
 def conclusion(folder: Path, plan: Plan, ranking: Ranking) -> list[str]:
     """The verdict on one ranking, and the best run's own diagnosis."""
-    lines = [*explain(ranking), *_past_the_edge(folder, plan, ranking)]
+    lines = [*explain(ranking), *_more_runs(folder, plan, ranking)]
     if ranking.best:
         name = ranking.best.runs[0].name
         run = next(run for run in plan.runs if run.name == name)
@@ -145,13 +146,19 @@ def _extensions(folder: Path, verdict: Verdict) -> list[str]:
     ]
 
 
-def _past_the_edge(folder: Path, plan: Plan, ranking: Ranking) -> list[str]:
+def _more_runs(folder: Path, plan: Plan, ranking: Ranking) -> list[str]:
     """A grid can grow. An interval cannot, as all its draws would change."""
-    if not ranking.wider:
-        return []
     if any(key_of(text) in ranking.drawn for text in ranking.wider):
         return _suggestion(plan, ["-m"], [*plan.flags, *amended(plan.arguments, ranking.wider)])
-    return _suggestion(plan, ["extend", short(folder)], ranking.further)
+    lines, further, trend = [], ranking.further, ranking.trend
+    if trend and ranking.best and (wanted := next_runs(trend)):
+        for values in wanted:
+            values = [written_like(plan.arguments, text) for text in values]
+            lines += _suggestion(plan, ["extend", short(folder), "--only"], values)
+        # These go past the same edges with fewer runs, except that of the smallest value.
+        is_smallest = ranking.best.values[trend.key] == trend.points[0].value
+        further = [text for text in further if is_smallest and key_of(text) == trend.key]
+    return lines + (_suggestion(plan, ["extend", short(folder)], further) if further else [])
 
 
 def _suggestion(plan: Plan, opening: list[str], stored: list[str]) -> list[str]:

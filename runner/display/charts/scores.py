@@ -9,7 +9,7 @@ import numpy as np
 
 from runner.analysis.ranking import Entry, Ranking, Setting
 from runner.analysis.values import RATE, grouped, show
-from runner.display.charts import axes, colours
+from runner.display.charts import axes, colours, trend
 from runner.display.charts.marks import Axis, Cells, Chart, ColourBar, Dots, Line, Mark
 from runner.store.history import History, times
 from runner.tables.table import Array
@@ -34,6 +34,7 @@ class Overview:
         self.metric, self.numbers, self.drawn = ranking.metric, numbers, ranking.drawn
         self.higher_wins = ranking.scale.higher_is_better
         self.settings, self.best = ranking.settings, ranking.best
+        self.trend = ranking.trend
         self.values = [setting.values for setting in self.settings]
         if len(self.settings) == 1:  # only repeats were swept, so each is shown by itself
             (only,) = self.settings
@@ -54,10 +55,20 @@ class Overview:
         """The most telling first."""
         if not self.keys:
             return []
-        heat_map = [self._heat_map()] if len(self.keys) == 2 and self.is_grid else []
+        heat_map = [self._heat_map()] if len(self.keys) == 2 and self._is_grid else []
         if self._series:
-            return [self._against(self.keys[0]), *heat_map]
-        return heat_map or [self._against(key) for key in self.keys]
+            return [self._against(self.keys[0]), *self.trend_chart, *heat_map]
+        return [*(heat_map or map(self._against, self.keys)), *self.trend_chart]
+
+    @cached_property
+    def trend_chart(self) -> list[Chart]:
+        if self.trend is None:
+            return []
+        best_runs: dict[Any, tuple[int, str]] = {}
+        for place, value in enumerate(self._column(self.trend.key)):
+            shade = self.shades[place] if self._series else colours.SERIES[0]
+            best_runs.setdefault(self.trend.sizes.size(value), (int(self.runs[place]), shade))
+        return trend.chart(self.trend, best_runs)
 
     def curves(self, history_of: Callable[[Entry], History]) -> Chart:
         trained = [
@@ -123,7 +134,7 @@ class Overview:
         return [values.get(key) for values in self.values]
 
     @property
-    def is_grid(self) -> bool:
+    def _is_grid(self) -> bool:
         """A random search leaves most combinations of its values untried."""
         if self.drawn and len(self.keys) > 1:
             return False
@@ -132,7 +143,8 @@ class Overview:
     @cached_property
     def _series(self) -> dict[str, list[int]]:
         """The places of each line's settings, best first, by its label. Empty without lines."""
-        if not self.keys or not self.is_grid:
+        has_valleys = self.trend and any(point.valley for point in self.trend.points)
+        if not (has_valleys or (self.keys and self._is_grid)):
             return {}
 
         def label(place: int) -> str:

@@ -1,6 +1,5 @@
 """Fills the page's template. Jinja escapes all text, and page.js never reads any as HTML."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -12,6 +11,7 @@ import jinja2
 from runner.analysis.ranking import Entry, Ranking
 from runner.analysis.result import Result
 from runner.analysis.values import describe, override_of, show
+from runner.analysis.wording import WRAPPED
 from runner.display import terminal
 from runner.display.charts import axes, colours
 from runner.display.charts.curves import SPLIT_NAMES
@@ -172,7 +172,7 @@ def _group(sweep: SweepCharts, number: int, packer: Packer) -> Section:
 def _conclusion(stored: Stored, ranking: Ranking) -> list[str]:
     if stored.plan.sweep:
         lines = terminal.conclusion(stored.folder, stored.plan, ranking)
-        return re.sub(r",\n +", ", ", "\n".join(lines)).split("\n")  # the page wraps its own lists
+        return "\n".join(lines).replace(f"\n{WRAPPED}", " ").split("\n")  # the page wraps by itself
     name = stored.plan.runs[0].name
     result = stored.result(name)
     headline = [tables.headline(result)] if result.status == "finished" else []

@@ -1,0 +1,144 @@
+"""The best rate as a power of another swept number, such as a width."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from runner.analysis.sizes import Sizes
+from runner.analysis.valley import Valley
+
+LEAST_POINTS = 3  # of a trend, or of a valley: two always lie on a line
+_ERRORS = 1.96  # standard errors to each side, for an interval of 95%
+_WIDEST = 1  # of the exponent's interval, to each side; real exponents lie between -1 and 1
+
+
+@dataclass(frozen=True)
+class Point:
+    """One value of the key."""
+
+    value: Any
+    size: float
+    rates: tuple[float, ...]  # that were tried, rising
+    valley: Valley | None  # unless too few of them have a score
+
+    @property
+    def is_located(self) -> bool:
+        return self.valley is not None and self.valley.edge is None
+
+
+@dataclass(frozen=True)
+class Law:
+    """log(rate) = level + exponent * (log(size) - centre)"""
+
+    exponent: float
+    level: float
+    centre: float
+    exponent_error: float
+    level_error: float
+
+    @classmethod
+    def through(cls, points: Sequence[Point]) -> "Law | None":
+        """Weighted least squares. Points that scatter beyond their errors widen the intervals."""
+        known = [
+            (p.size, p.valley.rate, p.valley.error) for p in points if p.valley and p.is_located
+        ]
+        if len(known) < LEAST_POINTS:
+            return None
+        sizes, rates, errors = np.transpose(known)
+        x, y, weights = np.log(sizes), np.log(rates), errors**-2
+        centre, level = np.average(x, weights=weights), np.average(y, weights=weights)
+        leverage = weights @ (x - centre) ** 2
+        exponent = weights @ ((x - centre) * y) / leverage
+        scatter = max(1, weights @ (y - level - exponent * (x - centre)) ** 2 / (len(x) - 2))
+        exponent_error, level_error = np.sqrt(scatter / np.array([leverage, weights.sum()]))
+        return cls(*map(float, (exponent, level, centre, exponent_error, level_error)))
+
+    @property
+    def exponents(self) -> tuple[float, float]:
+        margin = _ERRORS * self.exponent_error
+        return self.exponent - margin, self.exponent + margin
+
+    @property
+    def is_supported(self) -> bool:
+        return _ERRORS * self.exponent_error <= _WIDEST
+
+    def rate(self, size: float) -> float:
+        return math.exp(self.level + self.exponent * (math.log(size) - self.centre))
+
+    def rates(self, size: float) -> tuple[float, float]:
+        """The interval of `rate`."""
+        error = math.hypot(self.level_error, self.exponent_error * (math.log(size) - self.centre))
+        factor = math.exp(_ERRORS * error)
+        return self.rate(size) / factor, self.rate(size) * factor
+
+
+@dataclass(frozen=True)
+class Check:
+    """The rate that the smaller values alone predict for the largest."""
+
+    value: Any
+    rate: float
+    held: bool  # whether it does as well there as the best
+
+
+@dataclass(frozen=True)
+class Trend:
+    sizes: Sizes
+    points: list[Point]  # by rising size
+    next_size: float | None  # at which to test it, unless the key cannot go that high
+
+    @property
+    def key(self) -> str:
+        return self.sizes.key
+
+    @cached_property
+    def fit(self) -> Law | None:
+        return Law.through(self.points)
+
+    @property
+    def law(self) -> Law | None:
+        """The fit, if the data support it."""
+        return self.fit if self.fit and self.fit.is_supported else None
+
+    @property
+    def check(self) -> Check | None:
+        *smaller, last = self.points
+        law = Law.through(smaller)
+        if not (law and law.is_supported and last.valley):
+            return None
+        rate = law.rate(last.size)
+        if not last.rates[0] <= rate <= last.rates[-1] and last.valley.edge:
+            return None  # it was not tried
+        return Check(last.value, rate, last.valley.low <= rate <= last.valley.high)
+
+    def to_json(self) -> dict[str, Any]:
+        law, check, prediction = self.law, self.check, None
+        if law and self.next_size:
+            prediction = {
+                "value": self.sizes.value(self.next_size),
+                "rate": law.rate(self.next_size),
+                "interval": list(law.rates(self.next_size)),
+            }
+        return {
+            "key": self.key,
+            "values": [_point_json(point) for point in self.points],
+            "exponent": law and law.exponent,
+            "interval": law and list(law.exponents),
+            "coefficient": law and law.rate(1),
+            "next": prediction,
+            "check": check and vars(check),
+        }
+
+
+def _point_json(point: Point) -> dict[str, Any]:
+    valley = point.valley
+    return {
+        "value": point.value,
+        "rate": valley and valley.rate,
+        "as_good": valley and [valley.low, valley.high],
+        "edge": valley and valley.edge,
+    }
