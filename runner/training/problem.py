@@ -38,6 +38,7 @@ class Problem:
     unit: float = 1.0  # turns a loss as trained into the data's own units
     least_rows: int = 1  # in a batch
     scores_samples: bool = True  # whether the history may score a sample of a large split
+    sample_rows: int = SAMPLE_ROWS  # in such a sample
     final_train_is_sampled: bool = False  # or else the final scores count every training row
     callbacks: tuple[Callback, ...] = ()
 
@@ -93,9 +94,9 @@ class Problem:
         """Validation rows stop and rank runs, so all of them count."""
         samples = dict(self.sources)
         for name, source in self.sources.items():
-            large = source.rows is None or source.rows > 2 * SAMPLE_ROWS
+            large = source.rows is None or source.rows > 2 * self.sample_rows
             if name == "train" or (name == "test" and large):
-                samples[name] = source.sample(SAMPLE_ROWS if large else 2 * SAMPLE_ROWS)
+                samples[name] = source.sample(self.sample_rows * (1 if large else 2))
         return samples
 
     def scoring(self, recipe: Recipe) -> Scoring:
