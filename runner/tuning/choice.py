@@ -5,19 +5,23 @@ import math
 import numpy as np
 import torch
 
+from runner import steppers
 from runner.linear.facts import Bound
 from runner.sources.nested import tensors_in
+from runner.stacking.closed_form import ClosedFormProblem
 from runner.tables.table import Array
 from runner.training.problem import Problem
 from runner.training.recipe import Recipe
 from runner.training.state import State, Stop
 from runner.training.stopping import may_stall, ranking_cost
+from runner.tuning.short_runs import extrapolated_rate
 from runner.tuning.trial import Candidate, Trial
 
 # The range of rates, where the curvature gives no bound.
 _HIGHEST = 30.0  # a logistic loss on standardized inputs can use about this much
 _LOWEST = 1e-6  # for inputs of ordinary size; times the bound, if there is one
 _TOO_LOW = 1e-3  # times 1 / curvature: a rate that is surely too low
+_ABOVE_LOWEST = 1000  # where a search that climbs begins: Adam's default, for ordinary inputs
 _MOST_CURVATURE = 1e30  # keeps that rate above 0 where the inputs' squares overflow
 
 # The range as factors on the bound, where there is one.
@@ -47,6 +51,11 @@ _TIE = 0.01  # of the score, or of what training gained if that is less; far bel
 def choose_rate(problem: Problem, recipe: Recipe, run: State, bound: Bound) -> float:
     """The best rate for `run`, which is at its start."""
     validated = "val" in problem.sources and not bound.ends_at_optimum
+    whole = Trial.whole(problem, recipe, validated)
+    is_built_in = isinstance(problem, ClosedFormProblem) and steppers.stacks(problem, recipe)
+    if not (is_built_in or bound.rate or whole.is_free):
+        return extrapolated_rate(whole, run, _ABOVE_LOWEST * _lowest_rate(problem, recipe))
+
     trial = Trial.affordable(problem, recipe, validated)
     shortened = trial.sampled or trial.recipe.steps < recipe.steps
     if bound.rate and shortened and _must_stay_within_bound(trial):

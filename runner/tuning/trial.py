@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from runner.stacking.closed_form import ClosedFormProblem
 from runner.tables.table import Array
 from runner.training.problem import Columns, Problem
 from runner.training.recipe import Recipe
-from runner.training.state import State, Stop
+from runner.training.state import State, Stop, Weights
 
 _CANDIDATES = 32  # four to each power of ten, over the widest range
 _MOST_CANDIDATES = 512  # where they come almost free
@@ -59,7 +60,7 @@ class Trial:
     @classmethod
     def affordable(cls, problem: Problem, recipe: Recipe, validated: bool) -> "Trial":
         """The whole run if a search of it fits the budget, else fewer rows, then fewer steps."""
-        whole = cls._without_extras(problem, recipe, validated)
+        whole = cls.whole(problem, recipe, validated)
         trial = whole._lasting(whole.length)
         run_seconds = 0 if recipe.patience or recipe.tolerance else trial._seconds(1)
         budget = (_FREE_SECONDS + _SHARE_OF_RUN * run_seconds) / _ROUNDS
@@ -96,6 +97,26 @@ class Trial:
         """How many rates a round can try."""
         return self.stacked if self._stack_size > 1 else _FEW_CANDIDATES
 
+    @property
+    def is_free(self) -> bool:
+        """Whether a search with whole runs takes no time to speak of."""
+        return _ROUNDS * self._lasting(self.length)._seconds(self.candidates) <= _FREE_SECONDS
+
+    def penalty(self, run: State, weights: Weights) -> float:
+        """What weight decay adds to the loss that the run minimises."""
+        if not self.recipe.optimizer.penalty:
+            return 0.0
+        squares = (
+            self.recipe.settings_for(name, run.settings)["weight_decay"] * weights[name].norm() ** 2
+            for name in self._parameters
+        )
+        return self.problem.unit * float(sum(squares)) / 2
+
+    @cached_property
+    def _parameters(self) -> list[str]:
+        ((model, _),) = self.problem.objective.start([0])
+        return [name for name, p in model.module.named_parameters() if p.requires_grad]
+
     def train(self, run: State, rates: Array) -> list[Candidate]:
         """`run` is at its start."""
         most, candidates = steppers.most_runs(self.problem, self.recipe), []
@@ -113,7 +134,9 @@ class Trial:
             if not self.validated and any(state.stop in _ARRIVED for state in states):
                 break
         columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
-        columns.setdefault("objective", columns["train_loss"])
+        if "objective" not in columns:  # of a user's module, only the last weights are at hand
+            penalties = [0 if self.validated else self.penalty(s, s.kept) for s in states]
+            columns["objective"] = columns["train_loss"] + penalties
         candidates = []
         for k, state in enumerate(states):
             history = {name: values[:, k] for name, values in columns.items()}
@@ -122,7 +145,7 @@ class Trial:
         return candidates
 
     @classmethod
-    def _without_extras(cls, problem: Problem, recipe: Recipe, validated: bool) -> "Trial":
+    def whole(cls, problem: Problem, recipe: Recipe, validated: bool) -> "Trial":
         """It measures only what the choice of a rate looks at."""
         recipe, problem = replace(recipe, frames=frozenset()), replace(problem, callbacks=())
         sources = {name: problem.sources[name] for name in ("train", "val")[: 1 + validated]}
