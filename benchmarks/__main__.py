@@ -19,6 +19,7 @@ BENCHMARKS = {
     "search": "searching",
     "gpu": "training_alone",
     "auto": "auto_rate",
+    "trend": "rate_choice",
     "quality": "real_tables",
     "table_speed": "table_timing",
     "advice": "following_advice",
