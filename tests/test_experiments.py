@@ -93,11 +93,23 @@ def test_overfitting():
     assert largest["training"].y[-1] < 0.05
 
 
+def test_rate_and_width():
+    runs, (lines,) = borne_out("rate_and_width")
+    best = [
+        min(having(runs, "model.hidden", [width] * 2), key=lambda run: run.score()).lr
+        for width in (16, 128)
+    ]
+    assert best[0] > 2 * best[1]
+    (law,) = (line for label, line in lines.items() if label.startswith("power -"))
+    assert law.x[[0, -1]] == pytest.approx([16, 256]) and best[0] / 3 < law.y[0] < 3 * best[0]
+
+
 @pytest.mark.parametrize(
     ("overrides", "said"),
     [
         (["l1_vs_mse", "dataset.outliers=0", "dataset.seed=0"], "val_rmse from L1 than from MSE"),
         (["lr_sweep", "optimizer.lr=0.005,0.01,10"], "than from the lowest rate."),  # it converges
+        (["rate_and_width", "optimizer.lr=1e-4,1e-3,0.01", "seed=0"], "rate that clearly falls"),
         (["lr_sweep", "optimizer.lr=10,100"], "do not show"),
         (["batch_size", "train.batch_size=200,1000", "seed=0"], "a run with train.batch_size=1."),
         (["lr_sweep", "optimizer.lr=0.1", "+lesson.morale=x"], "lesson.morale is unknown"),

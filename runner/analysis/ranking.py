@@ -219,7 +219,7 @@ def _spread(scores: list[float]) -> float | None:
     """The standard deviation of a sample."""
     if len(scores) < 2:
         return None
-    mean = fmean(scores)
+    mean = fmean(scores) if min(scores) < max(scores) else scores[0]  # which rounding would miss
     return math.hypot(*(score - mean for score in scores)) / math.sqrt(len(scores) - 1)
 
 

@@ -13,7 +13,7 @@ from runner.analysis.valley import Valley
 
 LEAST_POINTS = 3  # of a trend, or of a valley: two always lie on a line
 _ERRORS = 1.96  # standard errors to each side, for an interval of 95%
-_WIDEST = 1  # of the exponent's interval, to each side; real exponents lie between -1 and 1
+_USUAL = 0.5  # the standard deviation of exponents, which lie between about -1 and 1
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Law:
     exponent: float
     level: float
     centre: float
+    end: float  # the logarithm of the largest size
     exponent_error: float
     level_error: float
 
@@ -55,7 +56,7 @@ class Law:
         exponent = weights @ ((x - centre) * y) / leverage
         scatter = max(1, weights @ (y - level - exponent * (x - centre)) ** 2 / (len(x) - 2))
         exponent_error, level_error = np.sqrt(scatter / np.array([leverage, weights.sum()]))
-        return cls(*map(float, (exponent, level, centre, exponent_error, level_error)))
+        return cls(*map(float, (exponent, level, centre, x.max(), exponent_error, level_error)))
 
     @property
     def exponents(self) -> tuple[float, float]:
@@ -64,16 +65,23 @@ class Law:
 
     @property
     def is_supported(self) -> bool:
-        return _ERRORS * self.exponent_error <= _WIDEST
+        """Whether the runs tell more of the exponent than was known without them."""
+        return self.exponent_error <= _USUAL
 
-    def rate(self, size: float) -> float:
+    def fitted(self, size: float) -> float:
         return math.exp(self.level + self.exponent * (math.log(size) - self.centre))
 
+    def rate(self, size: float) -> float:
+        """Past the largest size it follows the exponent only as far as that is sure."""
+        doubt = self.exponent_error**2 / (self.exponent_error**2 + _USUAL**2)
+        beyond = max(0, math.log(size) - self.end)
+        return self.fitted(size) * math.exp(-doubt * self.exponent * beyond)
+
     def rates(self, size: float) -> tuple[float, float]:
-        """The interval of `rate`."""
+        """The interval of `fitted`."""
         error = math.hypot(self.level_error, self.exponent_error * (math.log(size) - self.centre))
         factor = math.exp(_ERRORS * error)
-        return self.rate(size) / factor, self.rate(size) * factor
+        return self.fitted(size) / factor, self.fitted(size) * factor
 
 
 @dataclass(frozen=True)
@@ -128,7 +136,7 @@ class Trend:
             "values": [_point_json(point) for point in self.points],
             "exponent": law and law.exponent,
             "interval": law and list(law.exponents),
-            "coefficient": law and law.rate(1),
+            "coefficient": law and law.fitted(1),
             "next": prediction,
             "check": check and vars(check),
         }

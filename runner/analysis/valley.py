@@ -10,10 +10,11 @@ from runner.tables.table import Array
 
 AS_WELL = 0.03  # a rate does as well as the best with this much more error, or within the noise
 _LEAST_NOISE = 0.005  # of the error; runs without repeats are no more exact than others
+_HIDDEN = 1.5  # slopes hide noise, so there is about this much more than a zigzag shows
 _CLIFF = 3  # a parabola rises less in one step from its lowest point than in two the other way
 _REDRAWS = 50  # of the noise, which tell its effect to a tenth
 
-# The error of a best rate without noise, in steps of the grid.
+# The error of a best rate without noise, in steps of the grid, or halves of a wider floor.
 _BETWEEN = 1 / 8  # from a parabola, as valleys are lopsided
 _ON_THE_GRID = 12**-0.5  # without one: that of rounding
 
@@ -44,7 +45,8 @@ def valley(rates: Array, costs: Array) -> Valley:
 
     draws = np.random.default_rng(0).normal(y, noise, (_REDRAWS, len(y)))
     scatter = np.std([_bottom(x, draw, noise)[0] for draw in draws])
-    misfit = np.gradient(x)[y.argmin()] * (_BETWEEN if depth < y.min() else _ON_THE_GRID)
+    step = max(np.gradient(x)[y.argmin()], np.diff(x).mean(), math.log(high / low) / 2)
+    misfit = step * (_BETWEEN if depth < y.min() else _ON_THE_GRID)
     at_lowest, at_highest = y[[0, -1]] <= y.min() + noise
     edge: Edge | None = "lowest" if at_lowest else None
     if at_highest:
@@ -67,7 +69,7 @@ def _zigzag(y: Array) -> float:
     y = y[_among_best(y, 1 / 2)]
     sides = y[: y.argmin() + 1], y[y.argmin() :][::-1]
     rises = np.concatenate([side - np.minimum.accumulate(side) for side in sides])
-    return math.sqrt((rises**2).mean())
+    return _HIDDEN * math.sqrt((rises**2).mean())
 
 
 def _among_best(y: Array, share: float) -> np.ndarray:
@@ -85,7 +87,7 @@ def _bottom(x: Array, y: Array, noise: float) -> tuple[float, float]:
     span = np.arange(max(0, first - down * (2 - up)), min(len(y), last + up * (2 - down) + 1))
     span = span[np.isfinite(y[span])]
     if len(span) >= 3:
-        a, b, c = np.polyfit(x[span] - x[best], y[span], 2)
+        a, b, c = np.linalg.lstsq(np.vander(x[span] - x[best], 3), y[span])[0]
         halfway = np.concatenate([x[:1], (x[1:] + x[:-1]) / 2, x[-1:]])
         if a > 0 and halfway[first] <= x[best] - b / (2 * a) <= halfway[last + 1]:
             return x[best] - b / (2 * a), min(y[best], c - b**2 / (4 * a))
