@@ -134,9 +134,10 @@ class Trial:
             if not self.validated and any(state.stop in _ARRIVED for state in states):
                 break
         columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
-        if "objective" not in columns:  # of a user's module, only the last weights are at hand
-            penalties = [0 if self.validated else self.penalty(s, s.kept) for s in states]
-            columns["objective"] = columns["train_loss"] + penalties
+        losses = columns["train_loss"]
+        if not (self.validated or isinstance(self.problem, ClosedFormProblem)):
+            losses = losses + [self.penalty(s, s.kept) for s in states]  # of the last weights only
+        columns.setdefault("objective", losses)
         candidates = []
         for k, state in enumerate(states):
             history = {name: values[:, k] for name, values in columns.items()}
