@@ -229,7 +229,7 @@ def test_two_keys_give_a_heat_map_of_the_scores():
     swept = "optimizer.lr=logspace(1e-3,1e-1,7)", "optimizer.weight_decay=logspace(1e-2,10,9)"
     runs = train_all("task=linear", "loss=mse", "train.epochs=5", *swept)
     sweep = SweepCharts(stored(runs[0].folder.parent))
-    heat_map, curves = sweep.for_png
+    heat_map, _, curves = sweep.for_png
     (cells,) = marks(heat_map, Cells)
     scores = np.reshape([run.score() for run in runs], (7, 9)).T
     assert cells.z == pytest.approx(axes.fraction(heat_map.bar.axis, scores))
@@ -259,6 +259,23 @@ def test_series_of_sizes_show_their_whole_valleys():
     swept = "train.batch_size=10,20", "optimizer.lr=logspace(1e-3,0.3,6)"
     scores, _, _ = overview("task=multivariate", "dataset.rows=100", "train.epochs=5", *swept)
     assert [len(labelled(scores, f"batch_size={size}").y) for size in (10, 20)] == [6, 6]
+
+
+def test_the_trend_is_drawn_through_each_values_best_rate_and_on_to_the_next():
+    line = "task=multivariate", "loss.reduction=sum", "dataset.noise=0.5", "train.steps=6"
+    runs = train_all(*line, "optimizer.lr=logspace(1e-4,0.1,13)", "train.batch_size=50,100,200")
+    folder = runs[0].folder.parent
+    runner.extend(folder, "train.batch_size=400", "optimizer.lr=4e-4,12e-4,36e-4", only=True)
+    sweep, charts = runner.load(folder), SweepCharts(stored(folder))
+    scores, trend, _ = charts.for_png
+    assert len(labelled(scores, "batch_size=400").x) == 3
+    dots, values = labelled(trend, "best rate"), sweep.verdict["rate_trend"]["values"]
+    assert dots.x.tolist() == [50, 100, 200, 400] and dots.y.tolist() == [v["rate"] for v in values]
+    for size, number in zip(dots.x, dots.runs, strict=True):
+        first = next(run for run in sweep.runs if run.values["train.batch_size"] == size)
+        assert charts.numbers[first.folder.name] == number
+    predicted = labelled(trend, "predicted")
+    assert (*predicted.x, *predicted.y) == pytest.approx((800, sweep.rate_for(800)))
 
 
 def test_a_path_that_skips_steps_says_so_and_the_fit_counts_steps():

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from runner.analysis.trend import Trend
+from runner.analysis.trend import LEAST_POINTS, Trend
 from runner.display.charts import colours
 from runner.display.charts.marks import Axis, Chart, Dots, Line, Mark, Shape
 
@@ -20,7 +20,7 @@ _SHAPES: dict[str | None, tuple[Shape, str]] = {
 def chart(trend: Trend, best_runs: Mapping[float, tuple[int, str]]) -> list[Chart]:
     """`best_runs` has, by size, the page's number of its best run and that run's colour."""
     known = [(point.size, point.valley) for point in trend.points if point.valley]
-    if len(known) < 2:
+    if len(known) < LEAST_POINTS:
         return []
     x, y = np.transpose([(size, end) for size, v in known for end in (v.low, v.high, np.nan)])
     marks: list[Mark] = [Line(x, y, colours.GREY, "rates as good", 5, opacity=0.45), *_law(trend)]
