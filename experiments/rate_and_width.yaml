@@ -13,7 +13,7 @@ train:
 
 lesson:
   key: model.hidden
-  compare: {narrow: [16, 16], wide: [128, 128]}
+  compare: {narrow: [8, 8], wide: [64, 64]}
   best_at: {val_loss: wide}
   best_rate: falls
   pictures: [trend]
@@ -25,6 +25,6 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      model.hidden: "[16,16],[32,32],[64,64],[128,128]"
+      model.hidden: "[8,8],[16,16],[32,32],[64,64]"
       optimizer.lr: logspace(1e-3,1,7)
       seed: range(3)

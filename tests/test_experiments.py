@@ -97,11 +97,11 @@ def test_rate_and_width():
     runs, (lines,) = borne_out("rate_and_width")
     best = [
         min(having(runs, "model.hidden", [width] * 2), key=lambda run: run.score()).lr
-        for width in (16, 128)
+        for width in (8, 64)
     ]
     assert best[0] > 2 * best[1]
     (law,) = (line for label, line in lines.items() if label.startswith("power -"))
-    assert law.x[[0, -1]] == pytest.approx([16, 256]) and best[0] / 3 < law.y[0] < 3 * best[0]
+    assert law.x[[0, -1]] == pytest.approx([8, 128]) and best[0] / 3 < law.y[0] < 3 * best[0]
 
 
 @pytest.mark.parametrize(

@@ -109,10 +109,11 @@ class Trend:
 
     @property
     def law(self) -> Law | None:
-        """The fit, if the data support it."""
-        return self.fit if self.fit and self.fit.is_supported else None
+        """The fit, if the data support it. The largest value refutes it even from an edge."""
+        is_refuted = self.check and not self.check.held and not self.points[-1].is_located
+        return self.fit if self.fit and self.fit.is_supported and not is_refuted else None
 
-    @property
+    @cached_property
     def check(self) -> Check | None:
         *smaller, last = self.points
         law = Law.through(smaller)

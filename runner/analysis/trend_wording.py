@@ -35,7 +35,7 @@ def sentences(trend: Trend) -> list[str]:
 
 def why_none(trend: Trend) -> str:
     opening = f"No trend of the best rate with {trend.key} can be given"
-    if trend.fit:
+    if trend.fit and not trend.fit.is_supported:
         low, high = trend.fit.exponents
         return (
             f"{opening}: powers from {low:.2f} to {high:.2f} all fit. "
@@ -58,7 +58,7 @@ def next_runs(trend: Trend) -> list[list[str]]:
             rates = tuple(brief(rate) for rate in sorted([end * step, end * step**2]))
             past_edges.setdefault(rates, []).append(point)
     wanted = {rates: [point.value for point in points] for rates, points in past_edges.items()}
-    if trend.law and trend.next_size and trend.points[-1].is_located:
+    if trend.law and trend.next_size and (trend.points[-1].is_located or not wanted):
         rate = trend.law.rate(trend.next_size)
         rates = tuple(brief(rate * factor) for factor in (1 / _STEP, 1, _STEP))
         wanted.setdefault(rates, []).append(trend.sizes.value(trend.next_size))

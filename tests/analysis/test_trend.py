@@ -255,16 +255,20 @@ def test_three_rates_at_the_next_size_tell_whether_the_prediction_held(acts_like
     rates = rates.partition("=")[2].split(",")
     entries = swept() + swept(lambda rate, *_: bowl(rate, acts_like), [64], rates)
     assert f"predicted {rates[1]} for 64, and that {outcome}" in said(entries)
+    assert (trend_of(entries)["next"] is None) == (outcome != "held")
     assert commands(entries)[0][0] == f"{WIDTH}={128 if outcome == 'held' else 64}"
 
 
 def test_the_best_rate_of_descent_on_a_quadratic_and_the_command_that_tests_it(cli):
-    """A summed loss is as much steeper as a batch is larger, so the power is about -1."""
+    """Half the summed squares have the batch size as their curvature.
+
+    One step at its inverse fits a batch exactly, and a somewhat lower rate averages out the noise.
+    """
     line = "task=multivariate", "loss.reduction=sum", "dataset.noise=0.5", "train.steps=6"
     rates, sizes = "optimizer.lr=logspace(1e-4,0.1,13)", "train.batch_size=50,100,200"
     status, out, _ = cli("-m", *line, rates, sizes, "hydra.sweep.dir=sweep")
     sweep = runner.load("sweep")
-    assert status == 0 and sweep.rate_for(100) == pytest.approx(0.5 / 100, rel=0.5)
+    assert status == 0 and 0.5 / 100 < sweep.rate_for(100) < 1 / 100
     assert sweep.verdict["rate_trend"]["exponent"] == pytest.approx(-1, abs=0.25)
 
     (command,) = (line for line in out.splitlines() if line.startswith("Try:"))

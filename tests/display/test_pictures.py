@@ -265,7 +265,7 @@ def test_the_trend_is_drawn_through_each_values_best_rate_and_on_to_the_next():
     line = "task=multivariate", "loss.reduction=sum", "dataset.noise=0.5", "train.steps=6"
     runs = train_all(*line, "optimizer.lr=logspace(1e-4,0.1,13)", "train.batch_size=50,100,200")
     folder = runs[0].folder.parent
-    runner.extend(folder, "train.batch_size=400", "optimizer.lr=4e-4,12e-4,36e-4", only=True)
+    runner.extend(folder, "train.batch_size=400", "optimizer.lr=1e-3,2e-3,4e-3", only=True)
     sweep, charts = runner.load(folder), SweepCharts(stored(folder))
     scores, trend, _ = charts.for_png
     assert len(labelled(scores, "batch_size=400").x) == 3
