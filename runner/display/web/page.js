@@ -22,7 +22,7 @@ class Folder {
       });
     }
     for (const container of root.querySelectorAll("[data-charts]")) {
-      showCharts(container, fetch(JSON.parse(container.dataset.charts)));
+      showCharts(container, fetch(JSON.parse(container.dataset.charts)), this);
     }
     root.querySelector(".to-run").onclick = () => this.panel.root.scrollIntoView({ behavior: "smooth" });
     this.show(this.rowOf.has(wanted) ? wanted : this.rowOf.keys().next().value);
