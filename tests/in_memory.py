@@ -1,13 +1,12 @@
 """Trains without Hydra or files, and beside that in a plain torch loop."""
 
 import io
-import random
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
+from plain_torch import reseed, shuffled
 from torch import nn
 
 from runner.config import schema
@@ -116,17 +115,10 @@ def tensors(data, split="train"):
     return x.reshape(len(x), *data.schema.shape), y.long() if data.schema.outputs > 1 else y
 
 
-def shuffled(count, seed, epoch):
-    """The order of an epoch's rows, as the manual states it."""
-    generator = torch.Generator().manual_seed(zlib.crc32(f"{seed} epoch {epoch}".encode()))
-    return torch.randperm(count, generator=generator)
-
-
 def plain_loop(config, data, module, criterion, optimizer, scheduler=None):
     """`module()`, `optimizer(parameters)` and `scheduler(optimizer)` build torch's own objects."""
     (x, y), settings, seed = tensors(data), config["train"], config["seed"]
-    for reseed in (random.seed, np.random.seed, torch.manual_seed):
-        reseed(seed)
+    reseed(seed)
     model = module().double()
     if any(map(nn.parameter.is_lazy, model.parameters())):
         model.eval()(x)

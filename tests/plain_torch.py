@@ -25,14 +25,19 @@ def seeded(seed):
     np.random.set_state(numpy)
 
 
+def shuffled(rows, seed, epoch):
+    """The order of an epoch's rows."""
+    generator = torch.Generator().manual_seed(zlib.crc32(f"{seed} epoch {epoch}".encode()))
+    return torch.randperm(rows, generator=generator)
+
+
 def batches(dataset, size, seed=0):
     """Without end. `dataset` is a Dataset, a tensor or a tuple of tensors."""
     if isinstance(dataset, tuple):
         dataset = torch.utils.data.TensorDataset(*dataset)
     numbers = count()
     for epoch in count():
-        generator = torch.Generator().manual_seed(zlib.crc32(f"{seed} epoch {epoch}".encode()))
-        for rows in torch.randperm(len(dataset), generator=generator).split(size):
+        for rows in shuffled(len(dataset), seed, epoch).split(size):
             with seeded(zlib.crc32(f"{seed} batch {next(numbers)}".encode())):
                 batch = default_collate([dataset[row] for row in rows.tolist()])
             yield batch
