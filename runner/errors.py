@@ -1,4 +1,4 @@
-"""Errors that the user can mend, and how to word them."""
+"""Errors that the user can fix, and helpers for their messages."""
 
 import os
 import re

@@ -47,9 +47,8 @@ def located_already(code: Mapping[str, Callable[..., Any]]) -> Iterator[None]:
 def locate(group: str, target: str) -> Callable[..., Any]:
     if target in _located.get({}):
         return _located.get()[target]
-    key = (
-        f"{group}: {target}" if group in ("metrics", "callbacks") else f"{group}._target_={target}"
-    )
+    is_list = group in ("metrics", "callbacks")
+    key = f"{group}: {target}" if is_list else f"{group}._target_={target}"
     if not all(part.isidentifier() for part in target.split(".")) or "." not in target:
         raise UserError(f"{key} must name a module and something in it, as in mymodule.Name.")
     try:

@@ -15,9 +15,7 @@ _FRAMES = 40
 
 @dataclass(frozen=True)
 class Scene:
-    points: (
-        Array  # a sample of rows: the inputs if they can be plotted (at most 2), then the target
-    )
+    points: Array  # of sampled rows: the inputs if they can be plotted (at most 2), and the target
     counts: dict[str, int]  # of points, by split
     spans: list[list[float]]  # of each plotted input
 
@@ -26,11 +24,10 @@ class Scene:
         """The scene, and the inputs (D, Q) at which it needs a model's outputs."""
         picked = {}
         for split, y in data.y.items():
-            rows = (
-                np.flatnonzero(y != data.loss.ignored) if data.schema.outputs > 1 else range(len(y))
-            )
-            spread = np.linspace(0, len(rows) - 1, min(len(rows), _MOST_POINTS[split])).astype(int)
-            picked[split] = rows[spread] if isinstance(rows, np.ndarray) else spread
+            ignored = data.loss.ignored if data.schema.outputs > 1 else np.nan
+            rows = np.flatnonzero(y != ignored)
+            count = min(len(rows), _MOST_POINTS[split])
+            picked[split] = rows[np.linspace(0, len(rows) - 1, count).astype(int)]
         x = np.hstack([data.x[split][:, rows] for split, rows in picked.items()])
         y = np.hstack([data.y[split][rows] for split, rows in picked.items()])
         counts = {split: len(rows) for split, rows in picked.items()}

@@ -45,7 +45,7 @@ def extend(
         origin = plan.admit(folder, own_cluster=address is not None)
         growth = Growth(folder, plan, origin)
         grown = growth.by_only(additions) if only else growth.by(additions)
-        finished = resume.carry_on(folder, grown, address, stored=plan)
+        finished = resume.train_pending(folder, grown, address, stored=plan)
     if len(grown.runs) > len(plan.runs):
         return finished
     return replace(finished, lines=[*finished.lines, "", "The sweep had those values already."])

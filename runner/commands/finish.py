@@ -52,7 +52,7 @@ def show(finished: Finished) -> int:
 
 
 def _clear_checkpoints(folder: Path, plan: Plan) -> None:
-    """Only once no run has any use for them."""
+    """Only once every run has ended."""
     if not (folder / "checkpoints").exists():
         return
     if not any(run_files.is_pending(folder, run) for run in plan.runs):

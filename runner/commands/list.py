@@ -10,8 +10,8 @@ from runner.display.text import clipped, plain, short, table
 from runner.errors import UserError
 from runner.store import catalogue
 
-# Other columns say these already.
-_SAID = ("task", "dataset.path", "dataset.target", "hydra.run.dir", "hydra.sweep.dir")
+# Other columns show these.
+_SHOWN = ("task", "dataset.path", "dataset.target", "hydra.run.dir", "hydra.sweep.dir")
 _LONGEST_PATH = 4096  # a folder's name is for pasting, so it is never cut
 _LONGEST_DATA = 32
 _LONGEST_OVERRIDES = 64
@@ -33,7 +33,7 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _row(summary: catalogue.FolderSummary) -> list[str]:
-    overrides = [text for text in summary.arguments if key_of(text) not in _SAID]
+    overrides = [text for text in summary.arguments if key_of(text) not in _SHOWN]
     task = [f"task={summary.task}"] if summary.task else []
     return [
         time.strftime("%Y-%m-%d %H:%M", time.localtime(summary.time)),

@@ -56,10 +56,10 @@ def report(given: Sequence[Path]) -> Path:
 
 def _wanted(given: Sequence[Path]) -> Sequence[Path]:
     distinct = {folder.resolve(): folder for folder in given}.values()
-    return [folder for folder in distinct if not _is_a_stray(folder)] or given[:1]
+    return [folder for folder in distinct if not _is_no_run(folder)] or given[:1]
 
 
-def _is_a_stray(path: Path) -> bool:
+def _is_no_run(path: Path) -> bool:
     """A pattern such as outputs/*/* also matches files, and the folders of earlier shared pages."""
     if not path.is_dir():
         return path.exists()

@@ -42,10 +42,10 @@ def resume(given: Path, arguments: Sequence[str], trust: bool = False) -> Finish
         return Finished(folder, [f"{given} is complete. {_next_step(folder, chosen)}"], True)
     with resumable(folder), folders.locked(folder):
         _, plan, chosen = _planned(given, budget)  # again, now that nobody else can write
-        return carry_on(folder, plan, address, chosen)
+        return train_pending(folder, plan, address, chosen)
 
 
-def carry_on(
+def train_pending(
     folder: Path,
     plan: Plan,
     address: str | None = None,
@@ -145,7 +145,7 @@ def _train(
     if stored.is_approved():
         usercode.search_in(Path.cwd())
         usercode.search_in(origin)
-    else:  # so that nothing written from here on vouches for a stranger's origin
+    else:  # so that files written from here on do not make the stored origin trusted
         plan.origin = str(origin)
     setups = Setups(Loader(origin, folder))
     old_guesses.keep(folder, plan.runs)
@@ -157,7 +157,7 @@ def _train(
         run.penalty = penalties.get(setup_key(run.config))
     with hydra_job.launched(folder, stored), hydra_job.as_job(pending[0]):
         same_code.check(folder, old, setups)
-        # Apart, since a stack trains whole.
+        # Old and new runs share no stack, since all of a stack trains.
         stacks = grouping.partition(old, setups) + grouping.partition(added, setups)
     plan.code = provenance.of_code((run.tree for run in pending), origin)
     if address is None:

@@ -1,4 +1,4 @@
-"""Composes configs with Hydra, once for each choice of groups, and words its errors."""
+"""Composes configs with Hydra, once for each choice of groups, and explains its errors."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence

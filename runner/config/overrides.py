@@ -19,7 +19,7 @@ from runner.config.schema import dotted
 from runner.errors import UserError
 
 _LOGSPACE = re.compile(r"\s*logspace\((.*)\)\s*")
-_FEWER = "Sweep fewer values."
+_BARE_WORD = re.compile(r"(?!(null|true|false|inf|nan)$)[a-z_][\w./-]*", re.ASCII | re.IGNORECASE)
 _LOGSPACE_DIGITS = 12  # few enough that 0.001 is exactly that
 
 
@@ -129,13 +129,13 @@ def written(value: Any) -> str:
     """A value as it goes on the command line."""
     if isinstance(value, list):
         return f"[{','.join(map(written, value))}]"
-    if isinstance(value, str) and not re.fullmatch(r"[A-Za-z_]\w*", value):
-        return quoted(value)
-    return Transformer.str(value)
+    if isinstance(value, str):
+        return value if _BARE_WORD.fullmatch(value) else quoted(value)
+    return str(value).lower() if isinstance(value, bool) else Transformer.str(value)
 
 
 def check_run_count(count: int) -> None:
-    limits.RUNS.check(count, _FEWER)
+    limits.RUNS.check(count, "Sweep fewer values.")
 
 
 def logspace(start: float, stop: float, count: int) -> list[float]:

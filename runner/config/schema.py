@@ -13,29 +13,16 @@ from typing import Any, Literal
 
 from runner import limits
 from runner.errors import UserError, suggest
-from runner.keys import (
-    Count,
-    Fraction,
-    Functions,
-    Name,
-    Names,
-    Positive,
-    Whole,
-    checked,
-    keys_of,
-)
-from runner.parts import datasets
+from runner.keys import Count, Fraction, Functions, Name, Names, Positive, Whole, checked, keys_of
+from runner.parts.datasets import DATASETS, Dataset
 from runner.parts.loss import LOSSES, LossChoice
 from runner.parts.metrics import METRICS, metric_name
 from runner.parts.models import MODELS, Model
 from runner.parts.optimizers import OPTIMIZERS, Optimizer
 from runner.parts.schedules import SCHEDULES, Schedule
+from runner.tables.options import RowOptions
 
-FUNCTION_KEYS = (
-    "metrics",
-    "rank_by",
-    "callbacks",
-)  # a dotted name under these is the user's function
+FUNCTION_KEYS = "metrics", "rank_by", "callbacks"  # a dotted name under these is the user's code
 Unit = Literal["epoch", "step"]
 NO_RULES = (
     "dataset.rules is no longer a key. Remove it: dataset.missing=drop and dataset.test_seed=null "
@@ -70,15 +57,28 @@ class DatasetConfig:
             raise UserError(f"dataset.fold={self.fold} needs dataset.folds above {self.fold}.")
         if "rules" in self.options:
             raise UserError(NO_RULES)
-        own_keys = self.part.keys(self)
+        if self.name not in DATASETS:
+            raise UserError(f"Unknown dataset '{self.name}'. {suggest(self.name, DATASETS)}")
+        own_keys = keys_of(self.part.declaration)
         unknown = [f"dataset.{key}" for key in self.options if key not in own_keys]
-        if unknown:
+        if unknown and not self.part.runs_code:
             choices = (f"dataset.{key}" for key in sorted(own_keys | keys_of(DatasetConfig)))
             raise UserError(f"Unknown key {unknown[0]}. {suggest(unknown[0], choices)}")
 
     @property
-    def part(self) -> datasets.Dataset:
-        return datasets.named(self.name)
+    def part(self) -> Dataset:
+        return DATASETS[self.name]
+
+    @property
+    def declared(self) -> dict[str, Any]:
+        """The `options` that its part declares, checked."""
+        ours = {k: v for k, v in self.options.items() if k in keys_of(self.part.declaration)}
+        return checked(self.part.declaration, ours, "dataset.")
+
+    @property
+    def row_options(self) -> RowOptions | None:
+        """How to fill and split the user's rows; None if they are generated."""
+        return self.part.declaration(**self.declared) if self.part.users_rows else None
 
     @property
     def source(self) -> str:

@@ -51,15 +51,10 @@ class Feature:
         position = {category: i for i, category in enumerate(self.categories)}
         position |= {label: position[band] for label, band in (self.bands or {}).items()}
         uses = Counter(map(labels.loose, position))
-        near = {
-            labels.loose(label): i
-            for label, i in position.items()
-            if uses[labels.loose(label)] == 1
-        }
-        lookup = [
-            position.get(label, np.nan if self.exact else near.get(labels.loose(label), np.nan))
-            for label in column.labels or ()
-        ]
+        loose = {labels.loose(label): i for label, i in position.items()}
+        near = {} if self.exact else {key: i for key, i in loose.items() if uses[key] == 1}
+        texts = column.labels or ()
+        lookup = [position.get(text, near.get(labels.loose(text), np.nan)) for text in texts]
         lookup.append(position.get(BLANK, np.nan) if self.fills else np.nan)
         return np.array(lookup, float)[np.nan_to_num(column.values, nan=-1).astype(int)]
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from runner.data.encoding import BLANK, OTHER, Feature
+from runner.data.scaling import is_cheap_to_factor
 from runner.data.splits import Rows
 from runner.tables.table import Array, Column
 
@@ -12,7 +13,6 @@ _FEWEST_ROWS = 2  # a category's weight would only memorise a lone row
 # The categories of all columns together make no more inputs, nor cells, than train in seconds,
 _MOST_INPUTS, _MOST_CELLS = 2000, 20_000_000
 _ALWAYS_ALLOWED = 64  # but a column of states or weeks is kept whole, however long the table
-_BAND_ROWS, _BAND_COLUMNS = 200_000, 100  # bound the cost of the fit that orders categories
 
 
 def as_they_are(columns: list[Column], train: Rows) -> list[Feature]:
@@ -78,8 +78,8 @@ def _category(column: Column, train: Rows, most: int, residuals: Array | None) -
         categories = list(dict.fromkeys(named))
 
     position = {category: i for i, category in enumerate(categories)}
-    homes = [position.get(bands.get(name, name), 0) for name in names]
-    shares = np.bincount(homes, counts, len(categories)) / len(train)
+    category_of = [position.get(bands.get(name, name), 0) for name in names]
+    shares = np.bincount(category_of, counts, len(categories)) / len(train)
     return Feature(column.name, categories, column.exact, shares.tolist(), bands or None)
 
 
@@ -96,12 +96,12 @@ def _most_categories(columns: list[Column]) -> int:
 def _residuals(numbers: list[Column], train: Rows, amounts: Array) -> Array:
     """What a straight fit on the numeric columns leaves of the target."""
     residuals = amounts - amounts.mean()
-    if not 0 < len(numbers) <= _BAND_COLUMNS:
+    if not (numbers and is_cheap_to_factor(len(numbers), len(train))):
         return residuals
     x = np.array([column.values[train] for column in numbers])
     x -= np.array([[_mean(values)] for values in x])
     x[np.isnan(x)] = 0
-    weights = np.linalg.lstsq(x[:, :_BAND_ROWS].T, residuals[:_BAND_ROWS])[0]
+    weights = np.linalg.lstsq(x.T, residuals)[0]
     return np.asarray(residuals - weights @ x)
 
 
@@ -119,7 +119,7 @@ def _bands(members: np.ndarray, codes: np.ndarray, residuals: Array, count: int)
     signal = effects.var() - noise.mean()
     if count < 2 or signal <= noise.mean():
         return {}
-    effects *= signal / (signal + noise)  # few rows earn less belief
+    effects *= signal / (signal + noise)  # shrinks the effects that rest on few rows
     edges = np.linspace(effects.min(), effects.max(), count + 1)[1:-1]
     _, bands = np.unique(np.digitize(effects, edges), return_inverse=True)
     digits = len(str(count))

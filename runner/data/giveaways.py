@@ -1,14 +1,13 @@
 """Finds columns that give the answer away, as a copy of the target or the parts of a total do."""
 
-import math
 import re
 
 import numpy as np
 
 from runner.data.splits import Rows
-from runner.tables.table import Array, Column
+from runner.tables.table import Array, Column, spread_sample
 
-_FEWEST_ROWS, _MOST_ROWS = 16, 2000  # fewer agree by chance, and more tell nothing new
+_FEWEST_ROWS = 16  # fewer agree by chance
 _FEWEST_TO_EXPLAIN = 5  # rows outside the commonest class; fewer can line up by chance
 _SHARE_OF_MISTAKES = 0.02  # of those that a constant guess makes
 _SHARE_OF_VARIANCE = 1e-4
@@ -17,9 +16,8 @@ _SYMBOL = re.compile(r"[a-zA-Z]\d*")
 
 
 def find(columns: list[Column], rows: Rows, y: Array, classifies: bool) -> list[str]:
-    """`y` is the target of `rows`. An amount that follows from its only column is just a law."""
-    step = math.ceil(len(rows) / _MOST_ROWS)
-    rows, y = rows[::step], y[::step]
+    """`y` is the target of `rows`. An amount may follow from its only column, as in a formula."""
+    rows, y = spread_sample(rows), spread_sample(y)
     if len(rows) < _FEWEST_ROWS or (len(columns) == 1 and not classifies):
         return []
     gives_away = _tells_classes if classifies else _tells_amounts
@@ -29,11 +27,11 @@ def find(columns: list[Column], rows: Rows, y: Array, classifies: bool) -> list[
 def find_together(columns: list[Column], rows: Rows, target: Column) -> list[str]:
     """The columns of which an amount is the sum, difference, mean, product or ratio.
 
-    `target` is that of `rows`. Other weights, or names such as x1 and y, mark a law to be fitted.
+    `target` is that of `rows`. Other weights, or names such as x1 and y, mark a formula to fit.
     """
-    step = math.ceil(len(rows) / _MOST_ROWS)
+    rows, y = spread_sample(rows), spread_sample(target.values)
     amounts = [column for column in columns if column.labels is None]
-    values = np.array([target.values[::step], *(each.values[rows[::step]] for each in amounts)])
+    values = np.array([y, *(each.values[rows] for each in amounts)])
     logs = np.log(np.where(values > 0, values, np.nan))
     forms = [values, logs]
     if np.isnan(values).any():

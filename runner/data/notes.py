@@ -1,6 +1,6 @@
 """Says what became of a table's rows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,17 +10,29 @@ from runner.data.splits import Rows
 from runner.errors import counted, listing, shell_word
 from runner.tables.table import Array, Column, Table
 
+Counts = dict[str, int]  # by column
+
 _MOST_NAMED = 5
 
 
-def gaps(columns: list[Column], rows: Rows | slice = slice(None)) -> dict[str, int]:
+def gaps(columns: list[Column], rows: Rows | slice = slice(None)) -> Counts:
     """Counts of missing values, most first."""
     missing = ((column.name, np.isnan(column.values)) for column in columns)
     counts = {name: int(flags[rows].sum()) for name, flags in missing if flags.any()}
     return {name: n for name, n in sorted(counts.items(), key=lambda pair: -pair[1]) if n}
 
 
-def by_column(counts: Mapping[str, int]) -> str:
+def uncoded(schema: Schema, columns: list[Column], rows: Rows | slice = slice(None)) -> Counts:
+    """Counts of the values that have no category of their own, being rare or unseen."""
+    counts = {
+        feature.name: int((np.isnan(feature.codes(column)) & ~np.isnan(column.values))[rows].sum())
+        for feature, column in zip(schema.features, columns, strict=True)
+        if feature.categories is not None
+    }
+    return {name: count for name, count in counts.items() if count}
+
+
+def by_column(counts: Counts) -> str:
     return listing((f"{name}: {count:,}" for name, count in counts.items()), _MOST_NAMED)
 
 
@@ -32,16 +44,10 @@ def on_filling(schema: Schema, columns: list[Column], rows: Rows) -> Iterator[st
         )
     if blanks := gaps([column for column in columns if column.labels is not None], rows):
         yield f"A blank counts as a category (in {by_column(blanks)})."
-    unknown: dict[str, int] = {}
-    pooled: dict[str, int] = {}
-    for feature, column in zip(schema.features, columns, strict=True):
-        if feature.categories is None:
-            continue
-        count = int(np.sum((np.isnan(feature.codes(column)) & ~np.isnan(column.values))[rows]))
-        if count and feature.categories[0] == OTHER:
-            pooled[feature.name] = count
-        elif count:
-            unknown[feature.name] = count
+    unknown, pooled = uncoded(schema, columns, rows), {}
+    for feature in schema.features:
+        if feature.name in unknown and feature.categories and feature.categories[0] == OTHER:
+            pooled[feature.name] = unknown.pop(feature.name)
         if feature.bands:
             yield (
                 f"'{feature.name}' has too many categories for an input each, so "

@@ -5,13 +5,21 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from runner import limits
-from runner.config.schema import Config
+from runner import limits, usercode
+from runner.config.schema import Config, DatasetConfig
 from runner.data.splits import SPLITS
 from runner.errors import UserError, listing
-from runner.parts.datasets import Made
+from runner.keys import keys_of
 from runner.tables.options import FrameOptions, RowOptions
 from runner.tables.table import Table
+
+
+@dataclass(frozen=True)
+class UsersData:
+    """In whatever form, and how to get it anew."""
+
+    value: Any
+    make: Callable[[], Any]
 
 
 @dataclass(frozen=True)
@@ -28,11 +36,29 @@ class OwnData:
         return partial(_made_by_split, self.make, self.name)
 
 
-def interpreted(made: Made, config: Config, options: RowOptions) -> Table | OwnData:
+def of_function(dataset: DatasetConfig) -> UsersData:
+    """It gets every key that a data frame has not, and `seed` if it takes one."""
+    function = usercode.locate("dataset", dataset.target)
+    arguments = {k: v for k, v in dataset.options.items() if k not in keys_of(FrameOptions)}
+    if isinstance(arguments.get("arguments"), dict):  # for those named like a key of ours
+        arguments |= arguments.pop("arguments")
+    if "seed" in usercode.parameters(function):
+        arguments["seed"] = dataset.seed
+    make = partial(_called, function, arguments, dataset.seed)
+    return UsersData(make(), make)
+
+
+def _called(function: Callable[..., Any], arguments: dict[str, Any], seed: int) -> Any:
+    with usercode.seeded(seed):
+        return usercode.call("dataset", function, arguments)
+
+
+def interpreted(given: UsersData, config: Config) -> Table | OwnData:
     """A table has a target column, or arrays with one target a row."""
     from runner.tables import frames
 
-    value, name = _unwrapped(made.value), config.dataset.source
+    value, name = _unwrapped(given.value), config.dataset.source
+    options = config.dataset.row_options or RowOptions()
     if isinstance(value, list | tuple) and value and all(map(is_torch_data, value)):
         raise UserError("To give your own splits, return {'train': ..., 'val': ..., 'test': ...}.")
     has_target = isinstance(options, FrameOptions) and options.target is not None
@@ -51,13 +77,7 @@ def interpreted(made: Made, config: Config, options: RowOptions) -> Table | OwnD
             f"{name} gives no table, so its batches are taken as they are. Remove the keys that "
             "scale, pick or change columns, such as dataset.standardize=true."
         )
-    return OwnData(name, _by_split(value, name), made.make)
-
-
-def is_as_given(config: Config, options: RowOptions) -> bool:
-    """Whether arrays reach the model untouched. A user's module gets them so, unless they ask."""
-    asked = config.dataset.standardize is True or config.dataset.as_table or options.picks_columns
-    return bool(config.model.code) and not asked
+    return OwnData(name, _by_split(value, name), given.make)
 
 
 def is_torch_data(value: Any) -> bool:
@@ -95,10 +115,8 @@ def _has_one_target(pair: Any, config: Config) -> bool:
     from runner.tables import frames
 
     x, y = pair
-    is_nested = isinstance(x, tuple) or (
-        isinstance(x, Mapping) and any(map(_is_dataset, x.values()))
-    )
-    if config.loss.takes_model or is_nested or isinstance(y, Mapping):
+    holds_tensors = isinstance(x, Mapping) and any(map(_is_dataset, x.values()))
+    if config.loss.takes_model or holds_tensors or isinstance(x, tuple) or isinstance(y, Mapping):
         return False
     if frames.has_names(y):
         return True
@@ -119,7 +137,10 @@ def _of_pair(pair: tuple[Any, Any], config: Config, options: RowOptions) -> Tabl
     from runner.tables import arrays, frames
 
     if arrays.holds_numbers(pair[0]) and not options.basic_reading:
-        return arrays.table_of(*pair, options, is_as_given(config, options))
+        # A user's module gets arrays untouched, unless a key asks for more.
+        dataset = config.dataset
+        prepares = dataset.standardize is True or dataset.as_table or options.picks_columns
+        return arrays.table_of(*pair, options, bool(config.model.code) and not prepares)
     table, features = frames.with_target(*pair)
     assert isinstance(options, FrameOptions)
     options = replace(options, target=table.column_names[-1])

@@ -10,9 +10,7 @@ from runner.errors import UserError, listing
 from runner.parts.class_losses import OnProbabilities
 from runner.parts.loss import Loss, LossChoice, Targets
 from runner.parts.models import Model
-from runner.tables.table import Array, Column, Label, as_label
-
-_MOST_CODES = 10  # a target with more whole values than this holds amounts
+from runner.tables.table import MOST_CODES, Array, Column, Label, as_label
 
 
 @dataclass(frozen=True)
@@ -78,7 +76,7 @@ def _holds_classes(target: Column, distinct: Array, model: Model, loss: LossChoi
     if model.targets is Targets.NUMBERS:
         return False
     counts_up = distinct[0] in (0, 1) and np.all(np.diff(distinct) == 1)
-    if (counts_up or target.maybe_codes) and 3 <= len(distinct) <= _MOST_CODES:
+    if (counts_up or target.maybe_codes) and 3 <= len(distinct) <= MOST_CODES:
         values = listing(map(as_label, distinct.tolist()))
         raise UserError(
             f"'{target.name}' holds {values}: amounts or class codes? Add {loss.ask_for_kind}."

@@ -15,7 +15,7 @@ from runner.data.splits import SPLITS, Rows, split
 from runner.errors import UserError, counted
 from runner.parts.loss import Loss, Targets
 from runner.parts.models import Model
-from runner.tables.options import FrameOptions, RowOptions
+from runner.tables.options import FrameOptions
 from runner.tables.table import Array, Column, Table, is_level, numbered
 
 _OUTLIER_SPREADS = (3, 7)  # how far an outlier is thrown, in standard deviations
@@ -56,18 +56,17 @@ class Data:
         return roles
 
 
-def assemble(table: Table, config: Config, options: RowOptions | None) -> Data:
-    """`options` is None for generated rows, which have nothing to fill or to give away."""
-    dataset, fills = config.dataset, options is not None and options.fills
+def assemble(table: Table, config: Config) -> Data:
+    dataset, options = config.dataset, config.dataset.row_options
+    fills = options is not None and options.fills
     needed = [table.target] if fills else [*table.features, table.target]
     if table.time and not any(column.name == table.time.name for column in needed):
         needed = [table.time, *needed]
     complete = _complete_rows(needed)
     target = replace(table.target, values=table.target.values[complete])
     for_own_code = bool(config.model.code or config.loss.code) and not dataset.as_table
-    pairing = pair(
-        target, config.model, config.loss, for_own_code and table.target_array is not None
-    )
+    of_array = for_own_code and table.target_array is not None
+    pairing = pair(target, config.model, config.loss, of_array)
     if dataset.as_table and pairing.loss.targets is Targets.UNKNOWN:  # it takes amounts or logits
         pairing = replace(pairing, loss=pairing.loss.for_built_in(gives_logits=False))
     classifies = pairing.classes is not None
@@ -77,9 +76,8 @@ def assemble(table: Table, config: Config, options: RowOptions | None) -> Data:
     splits = split(table, complete, pairing.y if classifies else None, dataset, test_seed)
     if table.split_sizes:
         ends = np.searchsorted(complete, np.cumsum(list(table.split_sizes.values())))
-        splits = dict(
-            zip(table.split_sizes, np.split(np.arange(len(complete)), ends), strict=False)
-        )
+        pieces = np.split(np.arange(len(complete)), ends[:-1])
+        splits = dict(zip(table.split_sizes, pieces, strict=True))
     unused = len(complete) - sum(map(len, splits.values()))
     train, train_y = complete[splits["train"]], pairing.y[splits["train"]]
 
@@ -100,7 +98,7 @@ def assemble(table: Table, config: Config, options: RowOptions | None) -> Data:
     rows = {name: complete[positions] for name, positions in splits.items()}
     x = {name: _inputs(schema, table, positions) for name, positions in rows.items()}
     y = {name: pairing.y[positions] for name, positions in splits.items()}
-    revealing = giveaways.find(table.features, train, train_y, classifies) if options else []
+    leaks = giveaways.find(table.features, train, train_y, classifies) if options else []
     is_levelled = options and not (options.basic_reading or table.as_given)
     if is_levelled and schema.features and x["train"].dtype.kind == "f":
         _level_rounding(x["train"])
@@ -109,20 +107,20 @@ def assemble(table: Table, config: Config, options: RowOptions | None) -> Data:
 
     incomplete = len(table.target.values) - len(complete)
     unseen = len(complete) - unused - sum(map(len, rows.values()))
-    said = [*pairing.notes, *table.notes]
+    remarks = [*pairing.notes, *table.notes]
     if incomplete:
         where = notes.by_column(notes.gaps(needed))
-        said.append(f"Dropped {counted(incomplete, 'row')} with a missing value (in {where}).")
+        remarks.append(f"Dropped {counted(incomplete, 'row')} with a missing value (in {where}).")
     if unseen:
-        said.append(f"Dropped {counted(unseen, 'row')} with a category that training lacks.")
+        remarks.append(f"Dropped {counted(unseen, 'row')} with a category that training lacks.")
     if fills and table.features:
-        said += notes.on_filling(schema, table.features, complete)
-    said += notes.on_structure(table, rows, unused)
-    said += notes.on_giveaways(revealing, target.name)
-    if options and not classifies and not revealing:
+        remarks += notes.on_filling(schema, table.features, complete)
+    remarks += notes.on_structure(table, rows, unused)
+    remarks += notes.on_giveaways(leaks, target.name)
+    if options and not classifies and not leaks:
         parts = giveaways.find_together(table.features, train, replace(target, values=train_y))
-        said += notes.on_giveaways(parts, target.name, together=True)
-    said += notes.on_thin_splits(y, schema, dataset)
+        remarks += notes.on_giveaways(parts, target.name, together=True)
+    remarks += notes.on_thin_splits(y, schema, dataset)
     return Data(
         x,
         y,
@@ -131,10 +129,10 @@ def assemble(table: Table, config: Config, options: RowOptions | None) -> Data:
         pairing.loss,
         dropped=incomplete + unseen + unused,
         incomplete=incomplete,
-        notes=said,
+        notes=remarks,
         source=table,
         rows=rows,
-        giveaways=revealing,
+        giveaways=leaks,
         explained=pairing.explained and pairing.loss.targets is not Targets.UNKNOWN,
         given=_as_given(table, rows) if for_own_code and not dataset.outliers else None,
     )
@@ -190,9 +188,8 @@ def _of_array(schema: Schema, array: np.ndarray, train: Rows, fills: bool) -> Sc
 def _inputs(schema: Schema, table: Table, rows: Rows) -> Array:
     if table.array is None:
         return schema.encode(table.features, rows)
-    return as_inputs(
-        table.array if len(rows) == len(table.array) and table.as_given else table.array[rows]
-    )
+    is_whole = table.as_given and len(rows) == len(table.array)  # which needs no copy
+    return as_inputs(table.array if is_whole else table.array[rows])
 
 
 def _level_rounding(x: Array) -> None:

@@ -10,11 +10,10 @@ from runner.parts.loss import Link
 from runner.tables.table import Array
 
 RANK_TOLERANCE = 1e-10  # directions this much weaker than the strongest count as collinear
-_BLOCK_ROWS = 4096  # that stay in cache
-_BLOCK_VALUES = 2**20  # of wide rows, so that no float64 copy of all the images is made
+_BLOCK_VALUES = 2**17  # that stay in cache
 _WELL_CONDITIONED = 1e-4  # the least eigenvalue at which squaring the inputs loses nothing of use
 _CHEAP_WORK = 2e10  # multiplications, which take a few seconds
-_MARKER_SCALE = 2.5  # most gaps say nothing, so a weight on one must be better earned
+_MARKER_SCALE = 2.5  # most gaps say nothing, so weight decay should shrink their weights more
 
 
 @dataclass(frozen=True)
@@ -116,7 +115,7 @@ def triangle(*parts: Array) -> Array:
     length = np.sqrt(gram.diagonal())
     if length.all() and np.linalg.eigvalsh(gram / length / length[:, None])[0] > _WELL_CONDITIONED:
         return np.linalg.cholesky(gram).T  # far quicker, and exact enough unless nearly collinear
-    rows = max(_BLOCK_ROWS, 8 * len(gram))  # blocks stay in cache
+    rows = max(_BLOCK_VALUES // len(gram), 8 * len(gram))
     blocks = [
         np.linalg.qr(np.vstack([part[:, start : start + rows] for part in parts]).T, mode="r")
         for start in range(0, parts[0].shape[1], rows)
@@ -130,7 +129,7 @@ def is_cheap_to_factor(columns: int, rows: int) -> bool:
 
 
 def _blocks(x: Array) -> list[slice]:
-    rows = min(_BLOCK_ROWS, max(1, _BLOCK_VALUES // len(x)))
+    rows = max(1, _BLOCK_VALUES // len(x))
     return [slice(start, start + rows) for start in range(0, x.shape[1], rows)]
 
 

@@ -15,7 +15,7 @@ Roles = NDArray[np.int8]  # for each row, its position in `SPLITS`
 SPLITS = ("train", "val", "test")
 _TRAIN, _VAL, _TEST = range(len(SPLITS))
 _UNUSED = -1
-_INNER_FOLDS = 5
+INNER_FOLDS = 5  # of the training rows, for `weight_decay=auto`
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,9 @@ def inner_folds(table: Table, rows: Rows, classes: Array | None) -> tuple[Rows, 
     if not (table.group or table.time):
         return None
     strata, folds = _strata(rows, classes), []
-    first = _INNER_FOLDS if table.time else 0  # earlier folds would train on under half of the rows
-    for fold in range(first, first + _INNER_FOLDS):
-        shares = _Shares(folds=first + _INNER_FOLDS, fold=fold)
+    first = INNER_FOLDS if table.time else 0  # earlier folds would train on under half of the rows
+    for fold in range(first, first + INNER_FOLDS):
+        shares = _Shares(folds=first + INNER_FOLDS, fold=fold)
         roles = _structured(table, rows, strata, shares)
         roles[~np.isin(strata, strata[roles == _TRAIN])] = _UNUSED  # no penalty helps those
         if shares.are_met(roles):

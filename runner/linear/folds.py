@@ -11,12 +11,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from runner.data.splits import Rows
+from runner.data.splits import INNER_FOLDS, Rows
 from runner.sources.source import shuffled
 from runner.stacking.closed_form import ClosedFormProblem
 from runner.tables.table import Array
 
-_FOLDS = 5
 _SMALL_FOLDS, _SMALL_VALUES = 10, 200_000  # more folds where they cost next to nothing
 _FEWEST_STEPS, _MOST_STEPS = 4, 60  # the first few are short, so their gains say little
 _MEMORY = 8  # steps from which L-BFGS estimates the curvature
@@ -32,7 +31,7 @@ class Fit(NamedTuple):
 
 class Folds:
     def __init__(self, problem: ClosedFormProblem, given: tuple[Rows, Rows] | None = None) -> None:
-        """`given` are the rows that each fold holds out and keeps, where chance may not decide."""
+        """`given` are the rows that each fold holds out and keeps, where groups or time decide."""
         self.network, self.loss, self.repeatable = problem.network, problem.loss, problem.repeatable
         x, y = problem.train.x, problem.train.y
         self.decayed = x.new_tensor([1] * (x.shape[1] - 1) + [0])  # all but the bias
@@ -124,7 +123,7 @@ class Folds:
 def _split_into_folds(
     problem: ClosedFormProblem, given: tuple[Rows, Rows] | None
 ) -> tuple[Tensor, Tensor]:
-    """The rows that each fold holds out, and those that it keeps. Classes are dealt out evenly."""
+    """The rows that each fold holds out, and those that it keeps. Classes are spread evenly."""
     train = problem.train
     if given:
         held, kept = (torch.from_numpy(rows).to(train.x.device) for rows in given)
@@ -137,7 +136,7 @@ def _split_into_folds(
         shared = order[classes.bincount()[classes[order]] > 1]
         order = shared if len(shared) else order
     small = train.rows * problem.network.size <= _SMALL_VALUES
-    count = min(len(order), _SMALL_FOLDS if small else _FOLDS)
+    count = min(len(order), _SMALL_FOLDS if small else INNER_FOLDS)
     held = order[: len(order) - len(order) % count].view(-1, count).T
     is_kept = torch.ones(count, train.rows, dtype=torch.bool).scatter_(1, held, False)
     kept = is_kept.nonzero()[:, 1].view(count, -1)

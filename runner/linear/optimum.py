@@ -122,9 +122,8 @@ class _Newton:
     def solve(self) -> Solution:
         u = self._start()
         value = self._objective(u)
-        negligible = _ROUNDING * (
-            abs(value) + _ROUNDING * float(self.y.square().sum()) * self.scale
-        )
+        of_exact_fit = _ROUNDING * float(self.y.square().sum()) * self.scale
+        negligible = _ROUNDING * (abs(value) + of_exact_fit)
         for _ in range(_NEWTON_STEPS):
             if self.may_be_unbounded and self._separates(u):
                 return Solution(objective=0.0, separable=True)

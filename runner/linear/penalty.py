@@ -18,7 +18,7 @@ from runner.tables.table import Array
 
 _STRENGTHS = np.logspace(8, -2, 21)  # strongest first, half a decade apart
 _USUAL_STRENGTH = 0.7  # expects weights of about 1, much as scikit-learn's LogisticRegression does
-_MOST_DECAY = 100.0  # leaves little but a constant
+_MOST_DECAY = 100.0  # under more, the model is nearly a constant
 _LEAST_DECAY = 1e-5  # under less, descent takes over 10,000 steps to the optimum
 _CLEAR_GAIN = 0.02  # of the held-out loss; less is not worth giving up the textbook's weights
 _SURE_GAIN = 0.3  # needs no test, which a huge loss in one fold would fail by its own spread
@@ -77,7 +77,7 @@ def for_linear(trial: Landscape, rows: int) -> Penalty:
     weakest, best = fits[min(fits)], min(fits.values(), key=_mean_loss)
     does_harm = _is_clearly_worse(fits[_best_strength(fits)], weakest, least_gain)
     if collinear and does_harm and not _is_wide(trial):
-        return Penalty()  # the answer lies in the columns' small differences
+        return Penalty()  # the target depends on the columns' small differences
     if _is_clearly_worse(weakest, best, least_gain):
         reason = "it predicts held-out rows better"
     elif is_whole and _separates(trial, fits):

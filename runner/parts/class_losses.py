@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 from runner.errors import UserError
 from runner.keys import Fraction
 from runner.parts.loss import LOSSES, Loss, LossChoice, Targets
-from runner.parts.losses import RAREST, Squared
+from runner.parts.losses import LEAST_GUESS, Squared
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -37,7 +37,7 @@ class _ClassLoss(Loss):
         return not (self.weights or self.label_smoothing)
 
     @property
-    def flattens(self) -> bool:
+    def flattens(self) -> bool:  # type: ignore[override]
         return not self.label_smoothing
 
 
@@ -70,13 +70,13 @@ class BinaryCrossEntropy(_ClassLoss):
 
     def best_constant(self, y: Tensor) -> Tensor:
         weight = self._weight(y)
-        return ((self._aim(y) * weight).sum() / weight.sum()).logit(RAREST)
+        return ((self._aim(y) * weight).sum() / weight.sum()).logit(LEAST_GUESS)
 
     def hessian(self, x: Tensor, z: Tensor, y: Tensor) -> Tensor:
         return (x * (z.sigmoid() * (-z).sigmoid() * self._weight(y))) @ x.T
 
     @property
-    def max_curvature(self) -> float:
+    def max_curvature(self) -> float:  # type: ignore[override]
         return max(self.weights, default=1) / 4
 
     def _aim(self, y: Tensor) -> Tensor:
@@ -117,7 +117,7 @@ class CrossEntropy(_ClassLoss):
         return z.softmax(-2).mul_(aim.sum(-2, keepdim=True)).sub_(aim)
 
     def best_constant(self, y: Tensor) -> Tensor:
-        return self._aim(y).mean(-1, keepdim=True).clamp(min=RAREST).log()
+        return self._aim(y).mean(-1, keepdim=True).clamp(min=LEAST_GUESS).log()
 
     def hessian(self, x: Tensor, z: Tensor, y: Tensor) -> Tensor:
         import torch
@@ -128,7 +128,7 @@ class CrossEntropy(_ClassLoss):
         return torch.block_diag(*(by_class @ x.T)) - flat @ flat.T
 
     @property
-    def max_curvature(self) -> float:
+    def max_curvature(self) -> float:  # type: ignore[override]
         return max(self.weights, default=1) / 2
 
     def _aim(self, y: Tensor) -> Tensor:
@@ -165,15 +165,8 @@ class AutoLoss(LossChoice):
                     "Remove it, or add loss=cross_entropy."
                 )
             return Squared(name="mse", reduction=self.reduction)
-        kind, name = (
-            (BinaryCrossEntropy, "bce") if classes == 2 else (CrossEntropy, "cross_entropy")
-        )
-        return kind(
-            name=name,
-            reduction=self.reduction,
-            label_smoothing=self.label_smoothing,
-            class_weight=self.class_weight,
-        )
+        name = "bce" if classes == 2 else "cross_entropy"
+        return LOSSES.build(vars(self) | {"name": name}).for_target(classes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -200,7 +193,7 @@ class OnProbabilities(Loss):
 
     def best_constant(self, y: Tensor) -> Tensor:
         shares = y.mean(-1, keepdim=True)
-        return shares.clamp(min=RAREST).log() if y.dim() == 2 else shares[0].logit(RAREST)
+        return shares.clamp(min=LEAST_GUESS).log() if y.dim() == 2 else shares[0].logit(LEAST_GUESS)
 
     def fitted(self, y: Tensor, shift: float, scale: float) -> Loss:
         return replace(self, inner=self.inner.fitted(y, shift, scale))

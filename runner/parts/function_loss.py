@@ -17,11 +17,11 @@ from torch.nn import functional as F
 from runner import usercode
 from runner.errors import UserError
 from runner.parts.loss import Link, Loss, Targets
+from runner.parts.losses import LEAST_GUESS
 from runner.parts.output_shapes import best_shape
 from runner.parts.part import Own
 
 _CONSTANTS = 21  # that are tried in search of the best one
-_RAREST = 1e-3  # a class's share in a constant guess
 
 # Torch's losses, each as a class and as a function, with its target and what its outputs are.
 _OF_TORCH: list[tuple[type[nn.Module], Callable[..., Tensor], Targets, str]] = [
@@ -46,7 +46,7 @@ _LINKS: dict[str | None, Link] = {"probabilities": "logit", "log_amounts": "exp"
 class _UsersLoss(Own, Loss):
     function: Callable[..., Any] = field(repr=False, compare=False)
 
-    smooth = False  # for all that is known
+    smooth = False  # unknown, so not assumed
 
     def on(self, device: torch.device, dtype: torch.dtype | None) -> Loss:
         if not isinstance(self.function, nn.Module):
@@ -143,7 +143,7 @@ class FunctionLoss(_UsersLoss):
         return self.takes == "logits"
 
     @property
-    def takes_any_target(self) -> bool:
+    def takes_any_target(self) -> bool:  # type: ignore[override]
         return not self.of_torch
 
     def outputs(self, classes: int | None) -> int:
@@ -191,20 +191,18 @@ class FunctionLoss(_UsersLoss):
             values = y.flatten().double().sort().values
             ranks = torch.linspace(0, len(y) - 1, _CONSTANTS).long()
             tried = torch.cat([values.mean()[None], values[ranks]])
-            tried = tried.clamp(min=_RAREST).log() if self.link == "exp" else tried
+            tried = tried.clamp(min=LEAST_GUESS).log() if self.link == "exp" else tried
             tried = tried.to(y.dtype if y.is_floating_point() else torch.float32)
-            return min(
-                tried, key=lambda guess: float(self(guess.expand(y.shape).clone(), y.clone()))
-            )
+            losses = [float(self(guess.expand(y.shape).clone(), y.clone())) for guess in tried]
+            return tried[losses.index(min(losses))]
         if self.per_class:
             counts = y[y != self.ignored].bincount(minlength=self.classes)
             shares = (counts / counts.sum())[:, None]
         else:
             shares = (y == y.max()).float().mean()
-        shares = shares.clamp(_RAREST, 1 - _RAREST)
-        return (
-            shares if self.link == "logit" else shares.log() if self.per_class else shares.logit()
-        )
+        shares = shares.clamp(LEAST_GUESS, 1 - LEAST_GUESS)
+        logits = shares.log() if self.per_class else shares.logit()
+        return shares if self.link == "logit" else logits
 
     def fitted(self, y: Tensor, shift: float, scale: float) -> Loss:
         return replace(self, shift=shift, scale=scale)
@@ -221,15 +219,11 @@ class ObjectiveLoss(_UsersLoss):
     """A function of (model, batch)."""
 
     targets, power, link = Targets.UNKNOWN, None, "identity"
-    takes_model = True
+    takes_model = takes_any_target = True
 
     @classmethod
     def of(cls, own: Own) -> "ObjectiveLoss":
         return cls(name=own.name, target=own.target, options=own.options, function=_built(own))
-
-    @property
-    def takes_any_target(self) -> bool:
-        return True
 
     def higher_is_better(self, key: str) -> bool:
         listed = getattr(getattr(self.function, "func", self.function), "higher_is_better", ())
@@ -239,11 +233,7 @@ class ObjectiveLoss(_UsersLoss):
         returned = self.function(module, batch)
         scores = dict(returned) if isinstance(returned, Mapping) else {"loss": returned}
         if not isinstance(scores.get("loss"), Tensor):
-            found = (
-                f"the keys {list(scores)}"
-                if "loss" not in scores
-                else type(scores["loss"]).__name__
-            )
+            found = type(scores["loss"]).__name__ if "loss" in scores else f"the keys {[*scores]}"
             raise UserError(
                 f"{self.target} returned {found}. Return the loss as a tensor, or a dict of "
                 "scalars that has it under 'loss'."

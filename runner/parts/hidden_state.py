@@ -95,16 +95,8 @@ def summary(value: Any) -> str:
     if isinstance(value, torch.Generator):
         value = value.get_state()
     if isinstance(value, Tensor):
-        value = (
-            value.detach()
-            .to_dense()
-            .resolve_conj()
-            .cpu()
-            .flatten()
-            .contiguous()
-            .view(torch.uint8)
-            .numpy()
-        )
+        flat = value.detach().to_dense().resolve_conj().cpu().flatten()
+        value = flat.contiguous().view(torch.uint8).numpy()
     if isinstance(value, np.ndarray):
         return str(zlib.crc32(np.ascontiguousarray(value).data if value.size else b""))
     if isinstance(value, np.random.Generator):

@@ -68,6 +68,16 @@ class Loss(LossChoice):
     link: ClassVar[Link]
     smooth: ClassVar[bool]  # whether its slope shrinks to 0 near its minimum
     ignored: ClassVar[int] = -100  # the class id of targets that do not count
+    # Whether it gets the target as that was given. Others get class ids or floats.
+    takes_any_target: ClassVar[bool] = False
+    gain: ClassVar[float] = 1.0  # left out of `slope`, since a matrix product applies it for free
+
+    # Known for some losses only. Without these or `hessian`, no optimum or stable rate is claimed.
+    max_curvature: ClassVar[float | None] = None  # an upper bound on d slope / dz
+    quadratic: ClassVar[bool] = False  # whether the curvature is that everywhere
+    # The slopes below and above the target, where the loss is two straight lines.
+    straight_slopes: ClassVar[tuple[float, float] | None] = None
+    flattens: ClassVar[bool] = False  # whether a row's loss can keep falling for ever
 
     def __call__(self, output: Tensor, target: Tensor) -> Tensor:
         """The mean or sum over all of the target's values."""
@@ -102,6 +112,10 @@ class Loss(LossChoice):
         with torch.enable_grad():
             z = z.detach().requires_grad_()
             return torch.autograd.grad(self.total(z, y).sum(), z)[0]
+
+    def hessian(self, x: Tensor, z: Tensor, y: Tensor) -> Tensor | None:
+        """Of the total in a linear model's weights, at one run's outputs. `x` is (D, N)."""
+        return None
 
     def least(self, y: Tensor) -> float:
         """The total for perfect answers, from which the loss's size is to be measured."""
@@ -161,44 +175,8 @@ class Loss(LossChoice):
         return self.targets.are_classes and self.link == "identity"
 
     @property
-    def takes_any_target(self) -> bool:
-        """If so, it gets the target as that was given. Others get class ids or floats."""
-        return False
-
-    @property
-    def gain(self) -> float:
-        """A constant that `slope` leaves out, since a matrix product applies it for free."""
-        return 1.0
-
-    @property
     def needs_autograd(self) -> bool:
         return type(self).slope is Loss.slope
-
-    # What follows is known for some losses only. Without it, no optimum or stable rate is claimed.
-
-    def hessian(self, x: Tensor, z: Tensor, y: Tensor) -> Tensor | None:
-        """Of the total in a linear model's weights, at one run's outputs. `x` is (D, N)."""
-        return None
-
-    @property
-    def max_curvature(self) -> float | None:
-        """An upper bound on d slope / dz."""
-        return None
-
-    @property
-    def quadratic(self) -> bool:
-        """Whether the curvature is `max_curvature` everywhere."""
-        return False
-
-    @property
-    def straight_slopes(self) -> tuple[float, float] | None:
-        """The slopes below and above the target, where the loss is two straight lines."""
-        return None
-
-    @property
-    def flattens(self) -> bool:
-        """Whether a row's loss can keep falling for ever, so that there may be no optimum."""
-        return False
 
 
 LOSSES = Registry[LossChoice]("loss")

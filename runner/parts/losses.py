@@ -11,7 +11,7 @@ from runner.parts.loss import LOSSES, Loss, Targets
 if TYPE_CHECKING:
     from torch import Tensor
 
-RAREST = 1e-6  # a class or a count is never guessed below this, which keeps logarithms finite
+LEAST_GUESS = 1e-6  # of a class's share or a mean count, which keeps their logarithms finite
 
 
 @LOSSES.add("mse")
@@ -20,7 +20,8 @@ class Squared(Loss):
     targets = Targets.NUMBERS
     power = 2
     link = "identity"
-    smooth = True
+    smooth = quadratic = True
+    gain = max_curvature = 2.0
 
     def total(self, z: Tensor, y: Tensor) -> Tensor:
         return (z - y).square().sum(-1) * (self.gain / 2)
@@ -34,25 +35,11 @@ class Squared(Loss):
     def hessian(self, x: Tensor, z: Tensor, y: Tensor) -> Tensor:
         return self.gain * x @ x.T
 
-    @property
-    def gain(self) -> float:
-        return 2.0
-
-    @property
-    def max_curvature(self) -> float:
-        return self.gain
-
-    @property
-    def quadratic(self) -> bool:
-        return True
-
 
 @LOSSES.add("half_mse")
 @dataclass(frozen=True, kw_only=True)
 class HalfSquared(Squared):
-    @property
-    def gain(self) -> float:
-        return 1.0
+    gain = max_curvature = 1.0
 
 
 @LOSSES.add("l1")
@@ -62,6 +49,7 @@ class Absolute(Loss):
     power = 1
     link = "identity"
     smooth = False
+    straight_slopes = -1, 1
 
     def total(self, z: Tensor, y: Tensor) -> Tensor:
         return (z - y).abs().sum(-1)
@@ -71,10 +59,6 @@ class Absolute(Loss):
 
     def best_constant(self, y: Tensor) -> Tensor:
         return y.median()
-
-    @property
-    def straight_slopes(self) -> tuple[float, float]:
-        return -1, 1
 
 
 @LOSSES.add("quantile")
@@ -100,7 +84,7 @@ class Quantile(Loss):
         return y.kthvalue(int(self.quantile * len(y)) + 1).values
 
     @property
-    def straight_slopes(self) -> tuple[float, float]:
+    def straight_slopes(self) -> tuple[float, float]:  # type: ignore[override]
         return -self.quantile, 1 - self.quantile
 
 
@@ -148,6 +132,7 @@ class Poisson(Loss):
     power = None
     link = "exp"
     smooth = True
+    flattens = True  # where a count is 0
 
     def total(self, z: Tensor, y: Tensor) -> Tensor:
         return (z.exp() - y * z).sum(-1)
@@ -156,14 +141,10 @@ class Poisson(Loss):
         return z.exp_().sub_(y)
 
     def best_constant(self, y: Tensor) -> Tensor:
-        return y.mean().clamp(min=RAREST).log()
+        return y.mean().clamp(min=LEAST_GUESS).log()
 
     def least(self, y: Tensor) -> float:
         return float((y - y.xlogy(y)).double().sum())
 
     def hessian(self, x: Tensor, z: Tensor, y: Tensor) -> Tensor:
         return (x * z.exp()) @ x.T
-
-    @property
-    def flattens(self) -> bool:
-        return True  # where a count is 0

@@ -37,12 +37,6 @@ class Answers:
         """(K, N) classes."""
         return self.z > 0 if self.z.ndim == 2 else self.z.argmax(1)
 
-    @property
-    def hits(self) -> np.ndarray:
-        """(K,): how many rows get their own class."""
-        right = self.predicted == self.y.astype(self.predicted.dtype)
-        return right.view(np.uint8).sum(-1, dtype=np.uint32)  # quicker than summing booleans
-
     @cached_property
     def log_probabilities(self) -> Array:
         """(K, C, N)"""
@@ -106,7 +100,9 @@ class Accuracy(Metric):
     power = 1
 
     def score(self, answers: Answers) -> Array:
-        return answers.hits / len(answers.y)
+        right = answers.predicted == answers.y.astype(answers.predicted.dtype)
+        hits = right.view(np.uint8).sum(-1, dtype=np.uint32)  # quicker than summing booleans
+        return np.asarray(hits / len(answers.y))
 
 
 @METRICS.add("auc")
@@ -141,9 +137,8 @@ class LogLoss(Metric):
     power = 1
 
     def score(self, answers: Answers) -> Array:
-        return -answers.log_probabilities[:, answers.y.astype(int), np.arange(len(answers.y))].mean(
-            -1
-        )
+        classes, rows = answers.y.astype(int), np.arange(len(answers.y))
+        return -answers.log_probabilities[:, classes, rows].mean(-1)
 
 
 class _FromConfusion(Metric):
@@ -156,9 +151,8 @@ class _FromConfusion(Metric):
         counts = answers.confusion
         hits, actual, predicted = counts.diagonal(0, 1, 2), counts.sum(2), counts.sum(1)
         shares = hits / np.maximum(self.out_of(actual, predicted), 0.5)  # 0 of 0 counts as 0
-        return (
-            shares[:, 1] if answers.classes == 2 else shares.mean(1, where=actual + predicted > 0)
-        )
+        occur = actual + predicted > 0
+        return shares[:, 1] if answers.classes == 2 else shares.mean(1, where=occur)
 
     @abstractmethod
     def out_of(self, actual: np.ndarray, predicted: np.ndarray) -> np.ndarray: ...

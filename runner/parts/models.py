@@ -182,9 +182,8 @@ class OwnModel(Own, Model):
         return self.call("model", **options)
 
     def takes(self, argument: str) -> bool:
-        return (
-            argument in usercode.parameters(self.located("model")) and argument not in self.options
-        )
+        taken = usercode.parameters(self.located("model"))
+        return argument in taken and argument not in self.options
 
 
 def _check_shape(key: str, given: object, needed: tuple[int, ...]) -> None:

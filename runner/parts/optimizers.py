@@ -125,9 +125,8 @@ class Optimizer(Part, ABC):
         values = {key: getattr(self, key) for key in self.per_run}
         for i, group in enumerate(self.groups):
             values[f"groups.{i}.lr_scale"] = group.lr_scale
-            values[f"groups.{i}.weight_decay"] = (
-                "auto" if group.weight_decay is None else group.weight_decay
-            )
+            decay = math.nan if group.weight_decay is None else group.weight_decay
+            values[f"groups.{i}.weight_decay"] = decay
         return {key: float(special.get(value, value)) for key, value in values.items()}
 
     def without_settings(self) -> Optimizer:

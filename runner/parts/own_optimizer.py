@@ -27,7 +27,7 @@ class OwnOptimizer(Own, Optimizer):
 
     per_run = ("lr", "clip")
     slots = ()
-    settles = False  # for all that is known
+    settles = False  # unknown, so not assumed
 
     def build(self, module: nn.Module, groups: list[dict[str, Any]], lr: float) -> list[Any]:
         names = list(usercode.parameters(self.located("optimizer")))

@@ -35,8 +35,8 @@ def outputs(model: SharedModel, x: Array, folder: Path) -> Array:
     """Predictions (N,), logits (C, N) or other outputs (width, N), for encoded inputs (D, N)."""
     shape = model.schema.row_shape if model.model.code else (len(x),)
     rows = as_tensor(x, shape, model.scaling, _precision(model))
-    z = _in_pieces(_rebuilt(model, folder), rows, model).reshape(len(rows), -1)
-    return model.scaling.own_outputs(z.T.squeeze(0).double().numpy(), z.shape[1] > 1)
+    z = _in_pieces(_rebuilt(model, folder), rows, model)
+    return _in_own_units(z.reshape(len(rows), -1).T, model)
 
 
 def outputs_as_given(model: SharedModel, x: np.ndarray, folder: Path) -> Array:
@@ -53,9 +53,12 @@ def outputs_as_given(model: SharedModel, x: np.ndarray, folder: Path) -> Array:
     z = _in_pieces(module, rows, model).double().movedim(0, -1)
     if z.ndim > 2:
         return z.numpy()
-    return model.scaling.own_outputs(
-        z.reshape(-1, len(rows)).squeeze(0).numpy(), z.numel() > len(rows)
-    )
+    return _in_own_units(z.reshape(-1, len(rows)), model)
+
+
+def _in_own_units(z: Tensor, model: SharedModel) -> Array:
+    """`z` is (outputs, N)."""
+    return model.scaling.own_outputs(z.squeeze(0).double().numpy(), per_class=len(z) > 1)
 
 
 def module(model: SharedModel, folder: Path) -> nn.Module:
@@ -65,9 +68,8 @@ def module(model: SharedModel, folder: Path) -> nn.Module:
     """
     scaling, holder, precision = model.scaling, nn.Module(), _precision(model)
     holder.model = _rebuilt(model, folder)
-    was_cast = str(model.schema.dtype).startswith("float") and f"torch.{model.schema.dtype}" != str(
-        precision
-    )
+    dtype = str(model.schema.dtype)
+    was_cast = dtype.startswith("float") and f"torch.{dtype}" != str(precision)
     if model.as_given and not was_cast:
         return holder.model
     graph = fx.Graph()
@@ -105,9 +107,8 @@ def _in_pieces(module: nn.Module, x: Tensor, model: SharedModel) -> Tensor:
         try:
             z = module(rows.clone())
         except (RuntimeError, IndexError, ValueError) as error:
-            trained = (
-                f" It trained on rows of shape {model.schema.shape}." if model.schema.shape else ""
-            )
+            shape = model.schema.shape
+            trained = f" It trained on rows of shape {shape}." if shape else ""
             raise UserError(
                 f"{model.model} cannot take rows of shape {tuple(x.shape[1:])} and type "
                 f"{x.dtype}: {error}.{trained}"
@@ -119,12 +120,8 @@ def _in_pieces(module: nn.Module, x: Tensor, model: SharedModel) -> Tensor:
     with usercode.seeded(0):
         with Counter() as counter:
             first = call(x[:2])
-        size = max(
-            1,
-            BLOCK_VALUES
-            * len(first)
-            // max(1, counter.values + counter.shared_values + x[:2].numel()),
-        )
+        values = max(1, counter.values + counter.shared_values + x[:2].numel())
+        size = max(1, BLOCK_VALUES * len(first) // values)
         z = first.new_empty(len(x), *first.shape[1:])
         for start in range(0, len(x), size):
             z[start : start + size] = call(x[start : start + size])
@@ -135,12 +132,8 @@ def _rebuilt(model: SharedModel, folder: Path) -> nn.Module:
     model.admit_code(folder)
     schema = model.schema
     shape = schema.row_shape if model.as_given or model.model.code else (len(schema.inputs),)
-    factory = Factory(
-        partial(model.model.for_rows, shape, schema.outputs),
-        str(model.model),
-        torch.device("cpu"),
-        None,
-    )
+    build = partial(model.model.for_rows, shape, schema.outputs)
+    factory = Factory(build, str(model.model), torch.device("cpu"), None)
     with usercode.seeded(model.seed):
         module = (factory.inspected()[0] if model.model.code else factory)().module
     changed = f"{model.model} no longer {{}} in {folder}. Restore its code."

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from runner.data import notes
 from runner.data.encoding import Feature, Schema, as_inputs
 from runner.errors import UserError
 from runner.store.model import SharedModel
@@ -65,26 +66,19 @@ def read(data: Any, model: SharedModel, dialect: Dialect, keep: list[str]) -> Sh
 
 def encode(rows: Sheet | np.ndarray, model: SharedModel) -> Inputs:
     schema = model.schema
-    if isinstance(rows, np.ndarray) and model.as_given:
-        return Inputs(_as_trained(rows, schema), np.zeros(len(rows), bool), as_given=True)
     if isinstance(rows, np.ndarray):
-        return Inputs(as_inputs(_as_trained(rows, schema)), np.zeros(len(rows), bool))
+        x, empty = _as_trained(rows, schema), np.zeros(len(rows), bool)
+        return Inputs(x if model.as_given else as_inputs(x), empty, as_given=model.as_given)
     columns = [_column(rows, feature) for feature in schema.features]
     empty = np.zeros(len(rows.table), bool)
-    gaps, unknown = {}, {}
     for feature, column in zip(schema.features, columns, strict=True):
-        missing, uncoded = np.isnan(column.values), np.isnan(feature.codes(column))
-        if missing.any():
-            gaps[feature.name] = int(missing.sum())
-        if (uncoded & ~missing).any():
-            unknown[feature.name] = int((uncoded & ~missing).sum())
         if not feature.fills:
-            empty |= uncoded
+            empty |= np.isnan(feature.codes(column))
     x = schema.encode(columns, np.arange(len(rows.table)))
     x[:, empty] = 0
     if schema.shape is not None:
         x = as_inputs(_as_trained(x.T, schema))
-    return Inputs(x, empty, gaps, unknown)
+    return Inputs(x, empty, notes.gaps(columns), notes.uncoded(schema, columns))
 
 
 def _wanted(schema: Schema, keep: list[str]) -> Wanted:

@@ -119,9 +119,8 @@ def predict(
 
 def _answers(model: SharedModel, inputs: new_rows.Inputs, folder: Path) -> Array:
     """Amounts (N,), probabilities (C, N), or any other outputs as they are, with N last."""
-    z = (inference.outputs_as_given if inputs.as_given else inference.outputs)(
-        model, inputs.x, folder
-    )
+    outputs = inference.outputs_as_given if inputs.as_given else inference.outputs
+    z = outputs(model, inputs.x, folder)
     return z if model.schema.classes is None or z.ndim > 2 else probabilities(z)
 
 

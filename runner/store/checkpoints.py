@@ -29,14 +29,11 @@ class Checkpoint:
         return any(state["step"] and not state["stop"] for state in self.states)
 
     def one_by_one(self) -> list["Checkpoint"]:
-        return [
-            Checkpoint(
-                [name],
-                self.states[k : k + 1],
-                {n: v[:, k : k + 1] for n, v in self.history.items()},
-            )
-            for k, name in enumerate(self.names)
-        ]
+        def of_run(k: int) -> Checkpoint:
+            history = {name: values[:, k : k + 1] for name, values in self.history.items()}
+            return Checkpoint([self.names[k]], self.states[k : k + 1], history)
+
+        return list(map(of_run, range(len(self.names))))
 
     @classmethod
     def joined(cls, parts: Sequence["Checkpoint"]) -> "Checkpoint":

@@ -113,7 +113,7 @@ def read_tensors(path: Path) -> dict[str, Any]:
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Whatever goes wrong while a stored file is taken apart is the file's fault."""
+    """Any error while a stored file is parsed becomes a message that names the file."""
     try:
         yield
     except UserError:
@@ -139,12 +139,12 @@ def finite(value: Any) -> Any:
 def csv_text(rows: Iterable[Iterable[Any]]) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     text = io.StringIO()
-    safe = ([_inert(cell) if type(cell) is str else cell for cell in row] for row in rows)
+    safe = ([_not_a_formula(cell) if type(cell) is str else cell for cell in row] for row in rows)
     csv.writer(text, lineterminator="\n").writerows(safe)
     return text.getvalue()
 
 
-def _inert(cell: str) -> str:
+def _not_a_formula(cell: str) -> str:
     return f"'{cell}" if re.match(r"[=@\t\r]|[-+](?![\d.]*$)", cell) else cell
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
@@ -58,14 +58,12 @@ def locked(folder: Path) -> Iterator[None]:
 
 def _fresh(wanted: Path) -> Path:
     wanted.parent.mkdir(parents=True, exist_ok=True)
-    for attempt in count(1):
-        folder = wanted.with_name(f"{wanted.name}-{attempt}") if attempt > 1 else wanted
-        try:
+    folder, suffixes = wanted, count(2)
+    while True:
+        with suppress(FileExistsError):
             folder.mkdir()
-        except FileExistsError:
-            continue
-        break
-    return folder
+            return folder
+        folder = wanted.with_name(f"{wanted.name}-{next(suffixes)}")
 
 
 def _refuse_if_used(folder: Path) -> None:

@@ -101,7 +101,7 @@ class SharedModel:
 
 @dataclass(frozen=True)
 class StoredModel(SharedModel):
-    """With state.pt: a picture's worth of rows, and the state from which the run can go on."""
+    """With state.pt: the rows that fit.png shows, and the state from which the run can go on."""
 
     scene: Scene | None
     outputs: dict[int, Array]  # the model's on the scene, by time; the last are the saved weights'
@@ -191,5 +191,5 @@ def _claim(content: dict[str, Any]) -> str:
 
 @cache
 def _mark(origin: str) -> str:
-    """Stands for `origin` in model.pt. Being random, it gives no path away and defies guessing."""
+    """Stands for `origin` in model.pt. It is random, so it reveals no path and cannot be forged."""
     return secrets.token_hex(16)

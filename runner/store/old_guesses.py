@@ -12,11 +12,13 @@ from runner.config.schema import patched
 from runner.store import files, migrations, run_files
 from runner.store.plan import PlannedRun
 
+_GUESSED_FROM = "dataset", "model", "loss"
+
 
 def keep(folder: Path, runs: Sequence[PlannedRun]) -> None:
     """Write the guesses into the runs' configs. A run without a model gets a sibling's."""
     old = (run for run in runs if run.defaults < files.FORMAT)
-    for siblings in grouped(old, lambda run: _guessed_from(run.tree)):
+    for siblings in grouped(old, lambda run: repr([run.tree[key] for key in _GUESSED_FROM])):
         found = (_guesses(folder / run.name, run.tree) for run in siblings)
         guesses = next(filter(None, found), {})
         for run in siblings:
@@ -26,10 +28,6 @@ def keep(folder: Path, runs: Sequence[PlannedRun]) -> None:
 def kept_in(tree: dict[str, Any], run_folder: Path) -> dict[str, Any]:
     """The config of one run, with its guesses."""
     return _with(_guesses(run_folder, tree), tree)
-
-
-def _guessed_from(tree: dict[str, Any]) -> str:
-    return repr([tree[key] for key in ("dataset", "model", "loss")])
 
 
 def _with(guesses: dict[str, Any], tree: dict[str, Any]) -> dict[str, Any]:

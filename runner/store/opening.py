@@ -36,7 +36,7 @@ def approve(path: Path) -> None:
 
 
 def admit_configs(directories: Sequence[str], config_name: str, trusted: bool) -> None:
-    """Call this before composing: `--config-dir RUN/.hydra` takes a folder's word too."""
+    """Call this before composing: a config under `--config-dir RUN/.hydra` needs trust too."""
     for directory in map(Path, directories):
         if not _is_stored(directory):
             continue
@@ -78,7 +78,7 @@ def _admit_config(directory: Path, run: Path, config_name: str) -> None:
         task = str(tree.get("task", {}).get("name"))  # names the new run's folder
         if task == ".." or Path(task).name != task:
             unusual["the task"] = task
-        names = trust.beyond(run, tree, checked_data=True)
+        names = trust.needing_approval(run, tree, checked_data=True)
     others = {entry.name for entry in directory.iterdir()} - _STORED_CONFIGS
     if others or config_name != "config":
         unusual["another config"] = min(others, default=config_name)

@@ -126,7 +126,9 @@ class Plan:
             origin = Path(self.origin)
             return origin.absolute() if origin.is_dir() else Path.cwd()
         for run in self.runs:
-            names = trust.beyond(folder, run.tree, checked_data=run.fingerprint is not None)
+            names = trust.needing_approval(
+                folder, run.tree, checked_data=run.fingerprint is not None
+            )
             if own_cluster:
                 names.pop(trust.CLUSTER, None)
             if names:
@@ -203,16 +205,9 @@ def of_copied_run(folder: Path) -> Plan:
         found = migrations.format_of(tree)
         tree.pop("format", None)
         run = {"name": ITSELF, "overrides": overrides, "values": {}, "tree": tree}
-        return Plan._of(
-            {
-                "format": found,
-                "origin": result["origin"],
-                "sweep": False,
-                "arguments": overrides,
-                "flags": [],
-                "runs": [run | {"fingerprint": result["fingerprint"]}],
-            }
-        )
+        runs = [run | {"fingerprint": result["fingerprint"]}]
+        head = {"origin": result["origin"], "sweep": False, "arguments": overrides}
+        return Plan._of({"format": found, **head, "runs": runs})
 
 
 def _with_pairs(value: Any) -> Any:

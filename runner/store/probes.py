@@ -1,4 +1,4 @@
-"""A module's outputs on inputs that owe nothing to the data but their shape.
+"""A module's outputs on made-up inputs, of the same shape as the data's.
 
 model.pt may hold no row of the data, so these are what later shows that the module's code changed.
 """

@@ -1,7 +1,8 @@
 """What this user has made or approved, remembered as digests in their own data folder.
 
-Anyone can write a folder that names `os.system` as its model. So a folder's word counts only if its
-digest, its claim, is remembered here. Claims hold no folder's place, so moves and copies keep them.
+Anyone can write a folder that names `os.system` as its model. So what a folder names is used only
+if a digest of it, called a claim, is stored here. A claim leaves out the folder's own path, so a
+folder stays trusted when it is moved or copied.
 """
 
 import hashlib
@@ -53,7 +54,7 @@ def recall(claim: str) -> str | None:
 
 
 def named_by(tree: Mapping[str, Any]) -> dict[str, Any]:
-    """The entries of a config that lead out of it: code with its arguments, a file, a cluster."""
+    """The entries that point outside a config: code with its arguments, a file, a cluster."""
     names = dotted(code_in(tree))
     names.pop("optimizer.lr", None)  # so that a sweep over rates makes one claim
     path = (tree.get("dataset") or {}).get("path")
@@ -65,14 +66,14 @@ def named_by(tree: Mapping[str, Any]) -> dict[str, Any]:
     return names
 
 
-def beyond(folder: Path, tree: Mapping[str, Any], checked_data: bool) -> dict[str, Any]:
-    """What a config names that needs approval.
+def needing_approval(folder: Path, tree: Mapping[str, Any], checked_data: bool) -> dict[str, Any]:
+    """The entries of `named_by` that the user must approve.
 
     A file under the working directory, which is the user's own choice, needs none if it will be
     checked against a fingerprint: it is then only used if the folder's maker had it too.
     """
     names = named_by(tree)
-    if _DATA in names and checked_data and _is_at_hand(str(names[_DATA]), folder):
+    if _DATA in names and checked_data and _is_local(str(names[_DATA]), folder):
         del names[_DATA]
     return names
 
@@ -102,8 +103,8 @@ def is_harmless(word: str) -> bool:
 
 def refusal(folder: Path, names: Mapping[str, Any]) -> UserError:
     """Names all the code, since arguments could crowd it out, and the rest as far as it fits."""
-    leads_out = (*FUNCTION_KEYS, CLUSTER, _DATA)
-    main = [key for key in names if key in leads_out or "_target_" in f"{key}={names[key]}"]
+    outside = (*FUNCTION_KEYS, CLUSTER, _DATA)
+    main = [key for key in names if key in outside or "_target_" in f"{key}={names[key]}"]
     keys = [*main, *(key for key in names if key not in main and not key.endswith(".name"))]
     shown = listing((f"{key}={names[key]}" for key in keys), most=len(main) + _MOST_ARGUMENTS)
     return UserError(
@@ -112,7 +113,7 @@ def refusal(folder: Path, names: Mapping[str, Any]) -> UserError:
     )
 
 
-def _is_at_hand(path: str, folder: Path) -> bool:
+def _is_local(path: str, folder: Path) -> bool:
     if path.startswith("~") or Path(path).anchor:
         return False
     for start in (Path.cwd(), folder):  # data given from Python lies in the folder

@@ -28,10 +28,7 @@ def tidied(x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
     """Inputs (N, ...) in C order, and a target (N,) of numbers or text."""
     inputs = np.ascontiguousarray(frames.to_numpy(x))
     target = frames.to_numpy(y)
-    if target.shape not in ((len(inputs),), (len(inputs), 1)):
-        raise UserError(
-            f"x has {len(inputs)} rows but y has shape {target.shape}. Give one y a row."
-        )
+    frames.check_target(len(inputs), target.shape)
     if len(inputs) < 2 or not inputs.size:
         raise UserError(f"x has shape {inputs.shape}. Give two rows or more, with values in them.")
     limits.check_table(len(inputs), inputs[0].size)
@@ -58,10 +55,8 @@ def table_of(x: Any, y: Any, options: RowOptions, as_given: bool = False) -> Tab
     is_float = inputs.dtype.kind == "f"
     has_gaps = is_float and not np.isfinite([inputs.min(), inputs.max()]).all()
     if has_gaps or options.picks_columns:
-        columns = _columns(inputs, options)
-        return Table(
-            columns, target, target_array=given, reading=Reading(missing_values=missing_values)
-        )
+        reading = Reading(missing_values=missing_values)
+        return Table(_columns(inputs, options), target, target_array=given, reading=reading)
     if inputs.ndim == 1 and is_float:
         inputs = inputs[:, None]  # one feature; but ids stay (N,), as an embedding takes them
     return Table([], target, array=inputs, target_array=given)

@@ -60,13 +60,15 @@ def with_target(x: Any, y: Any) -> tuple[pa.Table, tuple[str, ...] | None]:
     """
     inputs = to_arrow(x)
     target = to_arrow(y)
-    if target.shape != (len(inputs), 1):
-        raise UserError(
-            f"x has {len(inputs)} rows but y has shape {target.shape}. Give one y a row."
-        )
+    check_target(len(inputs), target.shape)
     name = "y" if "y" not in inputs.column_names else "target"
     features = None if has_names(x) else tuple(inputs.column_names)
     return inputs.append_column(name, target[0]), features
+
+
+def check_target(rows: int, shape: tuple[int, ...]) -> None:
+    if shape not in ((rows,), (rows, 1)):
+        raise UserError(f"x has {rows} rows but y has shape {shape}. Give one y a row.")
 
 
 def _column(values: Any) -> pa.Array:

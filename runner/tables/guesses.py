@@ -8,8 +8,9 @@ import numpy as np
 
 from runner.tables import cells, labels
 from runner.tables.cells import name_key
+from runner.tables.options import RowOptions
 from runner.tables.sheet import Sheet
-from runner.tables.table import Column, is_level
+from runner.tables.table import MOST_CODES, Column, is_level, spread_sample
 
 _INDEX_NAME = re.compile(r"|unnamed: \d+|__index_level_\d+__|(.*[_ .-])?(id|idx|index)|rownames")
 _COUNTER_NAME = re.compile(r"#|no\.?|nr\.?|row.*|obs.*|.*(number|id)|序号|编号")
@@ -20,21 +21,19 @@ _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean|合计
 _FEW_LABELS = 20  # so few are categories, however few the rows
 _FIRST_SERIAL_DAY = 10_000  # spreadsheet days since 1927 exceed it, as do yyyymmdd and seconds
 _MOST_TYPOS, _TYPO_SHARE = 2, 0.05  # more words than both, among whole numbers, are no accident
-_MOST_CODES, _LARGEST_CODE = 10, 12  # of classes numbered from 0 or 1, with a few unused
+_LARGEST_CODE = 12  # of classes numbered from 0 or 1, with a few unused
 _FEWEST_TO_TOTAL = 5  # in fewer rows, the last is often a sum by chance
 _TOTAL_ROUNDING = 1e-4
 _COPY_CORRELATION = 1 - 1e-9  # what is left between such columns is rounding
-_COPY_ROWS, _COPY_COLUMNS = (10, 2000), 2000  # fewer rows agree by chance; more take too long
+_COPY_ROWS, _COPY_COLUMNS = 10, 2000  # fewer rows agree by chance; more columns take too long
 
 
-def holds_categories(sheet: Sheet, at: int) -> bool:
-    postcodes = _POSTCODE_NAME.fullmatch(name_key(sheet.names[at]))
-    return bool(postcodes) or sheet.share_of_numbers(at) < 0.5
-
-
-def holds_codes(sheet: Sheet, at: int) -> bool:
-    """Whether it mixes whole numbers with codes such as QX/5137, as ticket numbers do."""
-    if sheet.share_of_numbers(at) > 1 - _TYPO_SHARE:
+def holds_categories(sheet: Sheet, at: int, is_target: bool) -> bool:
+    """Postcodes, words, or an input that mixes whole numbers with codes such as QX/5137."""
+    share = sheet.share_of_numbers(at)
+    if share < 0.5 or _POSTCODE_NAME.fullmatch(name_key(sheet.names[at])):
+        return True
+    if is_target or share > 1 - _TYPO_SHARE:
         return False
     texts, _ = sheet.distinct(at, among_numbers=True)
     plain = [text for text in texts if cells.NUMBER.fullmatch(text)]
@@ -42,20 +41,20 @@ def holds_codes(sheet: Sheet, at: int) -> bool:
     return len(codes) > _MOST_TYPOS and all(text.isdecimal() for text in plain)
 
 
-def unusable(column: Column, declared: bool, fills: bool, basic_reading: bool) -> str | None:
-    """Why a model is better off without the column. The user named a `declared` one."""
+def unusable(column: Column, declared: bool, options: RowOptions) -> str | None:
+    """Why the column should be left out. The user named a `declared` one."""
     values, key = column.values[~np.isnan(column.values)], name_key(column.name)
     if not len(values):
         return "empty"
-    constant = values.min() == values.max() or (is_level(values) and not basic_reading)
-    if constant and not (fills and len(values) < len(column.values)):  # else its gaps vary
+    constant = values.min() == values.max() or (is_level(values) and not options.basic_reading)
+    if constant and not (options.fills and len(values) < len(column.values)):  # or its gaps vary
         return "constant"
     if not key:
         distinct = len(np.unique(values)) == len(values)
         return "index" if distinct and not np.any(values % 1) else "no name"
     if declared:
         return None
-    if len(values) < len(column.values) / 2 and not fills:
+    if len(values) < len(column.values) / 2 and not options.fills:
         return "mostly empty"
     if column.labels:
         count = len(column.labels)
@@ -86,7 +85,7 @@ def starts_with_counter(features: list[Column], target: Column) -> bool:
 
     Beside a single other column, 1, 2, 3 may as well be the time of a measured amount.
     """
-    classifies = target.labels is not None or len(np.unique(target.values)) <= _MOST_CODES
+    classifies = target.labels is not None or len(np.unique(target.values)) <= MOST_CODES
     if len(features) < (2 if classifies else 3) or features[0].name != "column1":
         return False
     first = features[0]
@@ -96,24 +95,22 @@ def starts_with_counter(features: list[Column], target: Column) -> bool:
 def copies(features: list[Column]) -> dict[str, str]:
     """The columns that repeat an earlier one, perhaps in other units, and which they repeat."""
     amounts = [column for column in features if column.labels is None]
-    fewest, most = _COPY_ROWS
-    if not 1 < len(amounts) <= _COPY_COLUMNS or len(amounts[0].values) < fewest:
+    if not 1 < len(amounts) <= _COPY_COLUMNS or len(amounts[0].values) < _COPY_ROWS:
         return {}
-    step = math.ceil(len(amounts[0].values) / most)
     found: dict[str, str] = {}
-    suspects = np.tril(_correlations(amounts, step) > _COPY_CORRELATION, -1)
-    for later, earlier in np.argwhere(suspects):
+    correlations = _correlations([spread_sample(each.values) for each in amounts])
+    for later, earlier in np.argwhere(np.tril(correlations > _COPY_CORRELATION, -1)):
         copy, original = amounts[later], amounts[earlier]
-        if copy.name in found or len(np.unique(copy.values[::step])) < fewest:
+        if copy.name in found or len(np.unique(spread_sample(copy.values))) < _COPY_ROWS:
             continue
         same_gaps = np.array_equal(np.isnan(copy.values), np.isnan(original.values))
-        if same_gaps and _correlations([copy, original], 1)[0, 1] > _COPY_CORRELATION:
+        if same_gaps and _correlations([copy.values, original.values])[0, 1] > _COPY_CORRELATION:
             found[copy.name] = original.name
     return found
 
 
-def _correlations(columns: list[Column], step: int) -> np.ndarray:
-    values = np.array([column.values[::step] for column in columns])
+def _correlations(columns: list[np.ndarray]) -> np.ndarray:
+    values = np.array(columns)
     with np.errstate(all="ignore"):
         means = np.nansum(values, axis=1) / np.isfinite(values).sum(axis=1)
         return np.abs(np.corrcoef(np.nan_to_num(values - means[:, None])))
@@ -127,7 +124,7 @@ def might_be_class_codes(target: Column) -> bool:
     if values.max() > _LARGEST_CODE or np.any(values % 1):
         return False
     count = len(np.unique(values))
-    return 3 <= count <= _MOST_CODES and len(values) >= 2 * count
+    return 3 <= count <= MOST_CODES and len(values) >= 2 * count
 
 
 def is_labelled_total(sheet: Sheet) -> bool:

@@ -22,7 +22,7 @@ def tidy(label: str, strip_zeros: bool) -> str:
 
 
 def loose(label: str) -> str:
-    """What is left of a label once a spreadsheet or a typist has been at it."""
+    """A label without what typing or a spreadsheet may change, such as 1.50 for 1.5."""
     if len(label) <= _EXACT_DIGITS and _DECIMAL.fullmatch(label):
         return str(as_label(float(label)))
     return folded(label)

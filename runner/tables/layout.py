@@ -15,7 +15,7 @@ from runner.tables.options import Dialect
 
 Row = list[str]
 
-SAMPLE_ROWS = 300  # enough to show a file's habits
+SAMPLE_ROWS = 300  # enough to show how a file is written
 HEADER_ROWS = 40  # a header lies no further down
 _TITLE_ROWS = 20  # titles and notes take up no more
 _SEPARATORS = "\t;|, "  # where two fit equally well, the earlier is less likely to be content

@@ -117,23 +117,21 @@ class _Picker:
         return [self._column(at) for at in chosen if at not in self.excluded]
 
     def usable_features(self, target: Column) -> tuple[list[Column], list[str]]:
-        """The columns that look usable, and a word on each of the others."""
+        """The columns that look usable, and why each of the others is left out."""
         sheet, options = self.sheet, self.options
         features, reasons = [], {}
         group = sheet.find(options.group, "dataset.group") if isinstance(options.group, str) else -1
         for at, name in enumerate(sheet.names):
             if at == self.target_at or at in self.excluded:
                 continue
+            reason: str | None
             if at == group and not self._declared(at):  # no held-out row has a known value of it
-                reasons[name] = "the group"
-                continue
-            if sheet.holds_dates(at) and not self._declared(at):
-                reasons[name or f"unnamed column {at + 1}"] = "dates"
-                continue
-            column = self._column(at)
-            reason = guesses.unusable(
-                column, self._declared(at), options.fills, options.basic_reading
-            )
+                reason = "the group"
+            elif sheet.holds_dates(at) and not self._declared(at):
+                reason = "dates"
+            else:
+                column = self._column(at)
+                reason = guesses.unusable(column, self._declared(at), options)
             if reason:
                 reasons[name or f"unnamed column {at + 1}"] = reason
             else:
@@ -177,9 +175,7 @@ class _Picker:
         if at in self.numeric:
             return sheet.numbers(at)
         is_target = at == self.target_at
-        if guesses.holds_categories(sheet, at) or (
-            not is_target and guesses.holds_codes(sheet, at)
-        ):
+        if guesses.holds_categories(sheet, at, is_target):
             return self._categories(at)
         fix = f", or if the column holds categories, add dataset.categorical=[{name}]"
         if not is_target:

@@ -59,7 +59,7 @@ class Sheet:
         typed: Mapping[int, Array] | None = None,
         **facts: Any,
     ) -> "Sheet":
-        """Without empty rows, unless `is_row` vouches for them, or empty columns with no name."""
+        """Without empty rows, unless `is_row` keeps them, or empty columns with no name."""
         rows = ~_empty_rows(table)
         if is_row and table.num_columns > 1 and not rows.all():
             rows = _with_written(rows, np.array(is_row()))
@@ -144,15 +144,15 @@ class Sheet:
     def numbers(self, at: int, fix: str = "") -> Column:
         """The column as numbers. Any value that is neither a number nor missing is an error."""
         if numbers.is_typed(self.table[at]):
-            values = self._without_missing(numbers.floats(self.table[at]))
-            stray = np.isinf(values)
+            values = numbers.floats(self.table[at])
+            stray = np.isinf(cells.without(values, self.missing_values))
         else:
             text = self.text(at, among_numbers=True)
             typed = self.typed.get(at, np.full(len(text), np.nan))
             written = pc.if_else(np.isnan(typed), text, None)
             values = numbers.parse(written, self.decimal, lambda row: self._cell(at, row))
             stray = ~np.isfinite(values) & written.is_valid().to_numpy()
-            values = self._without_missing(np.where(np.isnan(typed), values, typed))
+            values = np.where(np.isnan(typed), values, typed)
         if stray.any():
             row = int(stray.argmax())
             if row in (0, len(stray) - 1) and stray.sum() == 1:
@@ -160,7 +160,7 @@ class Sheet:
             raise UserError(
                 f"{self._cell(at, row)} is not a number. Correct it{fix}. {self._if_gap(at, row)}"
             )
-        return Column(self.names[at], values)
+        return Column(self.names[at], cells.without(values, self.missing_values))
 
     def days(self, at: int, form: str | None, only_order: bool = False) -> Column:
         """The column as days since 1970. `form` is tried first, and settles 01/02/2024."""
@@ -250,9 +250,6 @@ class Sheet:
     def _withholds(self, name: str) -> bool:
         withheld = cells.name_key(name) in map(cells.name_key, self.withheld)
         return withheld and name not in self.names
-
-    def _without_missing(self, values: Array) -> Array:
-        return cells.without(values, self.missing_values)
 
     def _cell(self, at: int, row: int) -> str:
         place = f"row {self.row_numbers[row]}, column '{self.names[at]}'"

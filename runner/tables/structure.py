@@ -13,7 +13,7 @@ from runner.errors import UserError
 from runner.tables import cells, guesses, numbers
 from runner.tables.options import FrameOptions
 from runner.tables.sheet import Sheet
-from runner.tables.table import Array, Column, Table
+from runner.tables.table import TELLING_ROWS, Array, Column, Table, spread_sample
 
 _ID_NAME = re.compile(
     r"(.*[_ .-])?(uu)?id|id[_ .-].*|(patient|subject|participant|person|user|customer|client"
@@ -21,7 +21,6 @@ _ID_NAME = re.compile(
 )
 _FEWEST_VALUES = 10  # with fewer ids or dates, a 15% split would rest on a single one
 _IN_ORDER = 0.9  # of the steps between dates; the rest are late entries, or start a new series
-_SAMPLE = 1000  # rows, or pairs of rows; more tell nothing new
 
 
 def with_structure(table: Table, sheet: Sheet, options: FrameOptions) -> Table:
@@ -76,8 +75,7 @@ def _is_numbered(column: Column) -> bool:
 def _has_traits(ids: Column, inputs: list[Column]) -> bool:
     """Whether two inputs never vary within an id, as age and height do. One may be a synonym."""
     order = np.argsort(ids.values)
-    pairs = np.flatnonzero(np.diff(ids.values[order]) == 0)
-    pairs = pairs[:: 1 + len(pairs) // _SAMPLE]
+    pairs = spread_sample(np.flatnonzero(np.diff(ids.values[order]) == 0))
     traits = 0
     for column in inputs:
         first, second = column.values[order[pairs]], column.values[order[pairs + 1]]
@@ -96,7 +94,7 @@ def _ordering_dates(
         if not (written or numbered) or pa.types.is_time(kind) or pa.types.is_duration(kind):
             continue
         with suppress(UserError):  # millions of dates are slow to read, and the first may tell
-            start = _times(sheet.up_to(_SAMPLE), at, form)
+            start = _times(sheet.up_to(TELLING_ROWS), at, form)
             if start.count >= _FEWEST_VALUES and _share_in_order(start.values) < _IN_ORDER:
                 continue
         try:

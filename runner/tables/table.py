@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 Array = NDArray[np.floating[Any]]  # float64 throughout
 Label = str | int | float
 
+TELLING_ROWS = 2000  # for a guess about columns; more tell nothing new
+MOST_CODES = 10  # a target with more whole values than this holds amounts
 _ROUNDING = 1e-14  # a few dozen steps of a float64
 
 
@@ -67,6 +69,11 @@ def as_label(number: float) -> Label:
 def numbered(count: int) -> list[str]:
     """Names for inputs that have none."""
     return [f"x{i}" for i in range(1, count + 1)]
+
+
+def spread_sample(values: np.ndarray) -> np.ndarray:
+    """Up to `TELLING_ROWS` of them, evenly spaced."""
+    return values[:: max(1, math.ceil(len(values) / TELLING_ROWS))]
 
 
 def is_level(values: Array) -> bool:
