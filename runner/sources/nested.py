@@ -10,14 +10,18 @@ from torch import Tensor
 Batch = Any
 
 _SAME = 1e-4  # relative; rounding on another machine or thread count stays below it
+_DIGESTED = 2**18  # values of a large tensor, about, that stand for them all
 
 
 def tensors_in(batch: Batch) -> Iterator[Tensor]:
     if isinstance(batch, Tensor):
         yield batch
-    elif isinstance(batch, Mapping | list | tuple):
-        for inner in batch.values() if isinstance(batch, Mapping) else batch:
-            yield from tensors_in(inner)
+    elif isinstance(batch, (list, tuple)):
+        for inner in batch:
+            if not isinstance(inner, (int, float, type(None))):  # most arguments of a call are
+                yield from tensors_in(inner)
+    elif isinstance(batch, Mapping):
+        yield from tensors_in(list(batch.values()))
 
 
 def _held_by(batch: Batch) -> Iterator[Tensor]:
@@ -59,7 +63,8 @@ def digest(batch: Batch) -> list[float]:
     size, projection = 0.0, 0.0
     for tensor in _held_by(batch):
         values = torch.view_as_real(tensor) if tensor.is_complex() else tensor
-        values = values.detach().to_dense().flatten().cpu().double().nan_to_num(0, 0, 0)
+        values = values.detach().to_dense().flatten()
+        values = values[:: len(values) // _DIGESTED | 1].cpu().double().nan_to_num(0, 0, 0)
         size += float(values.norm())
         projection += float(values @ torch.arange(len(values), dtype=torch.float64).cos_())
     return [size, projection]

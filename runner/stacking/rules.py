@@ -42,11 +42,9 @@ def _linear_once(stack: Vmapped, call: Call, x: Tensor, weight: Tensor, bias: An
     return layers.linear(x, weight, bias)
 
 
-def _convolve_once(
-    stack: Vmapped, call: Call, x: Tensor, weight: Tensor, *more: Any, **options: Any
-) -> Any:
+def _convolve_once(stack: Vmapped, call: Call, x: Tensor, *more: Any, **options: Any) -> Any:
     """With the channels last in memory, which the layers after it then keep to."""
-    return call(x, weight.to(memory_format=torch.channels_last), *more, **options)
+    return call(x.to(memory_format=torch.channels_last) if x.dim() == 4 else x, *more, **options)
 
 
 def _convolve(

@@ -65,7 +65,8 @@ class Vmapped(TorchFunctionMode):
         self, function: Callable[..., Any], types: Any, arguments: Any = (), options: Any = None
     ) -> Any:
         options, rule = options or {}, self.rules.shared.get(function)
-        if function in self.rules.own and not all(map(is_shared, tensors_in([arguments, options]))):
+        given = tensors_in((*arguments, *options.values()))
+        if self.runs > 1 and function in self.rules.own and not all(map(is_shared, given)):
             rule = self.rules.own[function]
         if rule and arguments:
             return rule(self, function, *arguments, **options)

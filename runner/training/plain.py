@@ -83,6 +83,7 @@ class PlainRun:
     def save(self, step: int) -> None:
         """If the objects hold more than can be stored, only the same steps lead back here."""
         state = self.state
+        self.model.module.zero_grad()  # which frees memory for the copies
         at_row = state.kept_step == step and not self.model.training
         state.weights = state.kept if at_row and state.kept else self.model.weights()
         state.slots, optimizers = self.optimizers.saved()

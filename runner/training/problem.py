@@ -85,9 +85,13 @@ class Problem:
         return self.sources if whole else self.samples
 
     def finally_scored(self, recipe: Recipe) -> dict[str, Source]:
-        if self.final_train_is_sampled:
-            return self.sources | {"train": self.measured(recipe)["train"]}
-        return self.sources
+        """For a sample of the training rows, the history's scores do if there are other rows."""
+        if not self.final_train_is_sampled:
+            return self.sources
+        held_out = {name: source for name, source in self.sources.items() if name != "train"}
+        if held_out and not self.train.in_memory:
+            return held_out
+        return self.sources | {"train": self.measured(recipe)["train"]}
 
     @cached_property
     def samples(self) -> dict[str, Source]:
