@@ -137,7 +137,8 @@ class ClosedFormProblem(StackedProblem):
         network = self.network
         sharing = min(len(theta), _SHARING_RUNS, BLOCK_VALUES // (len(x) * network.outputs))
         runs = max(min(len(theta), self._runs_per_block(len(x))), sharing, 1)
-        rows = max(1, BLOCK_VALUES // (runs * network.width))
+        hidden = network.width - network.outputs  # values that can stay in the cache
+        rows = max(1, self._cache_values // (runs * hidden)) if hidden else len(x)
         for block in theta.split(runs):
             z = network.forward(block, x[:rows])
             if len(x) > rows:  # each piece is copied at once, or it would pin the freed memory
@@ -156,12 +157,14 @@ class ClosedFormProblem(StackedProblem):
             return self.meaning.of_classes(z, source.truth)
         return Answers(self.meaning.scaling.own_outputs(z), source.truth, self.classes)
 
+    @property
+    def _cache_values(self) -> int:
+        return _CACHE_VALUES if self.on_cpu else self.block_values
+
     def _runs_per_block(self, rows: int) -> int:
         """How many runs to compute at once on this many rows."""
         values = rows * self.network.width
-        if not self.on_cpu:
-            return max(1, self.block_values // values)
-        return max(1, _CACHE_VALUES // values, min(_SHARING_RUNS, BLOCK_VALUES // values))
+        return max(1, self._cache_values // values, min(_SHARING_RUNS, BLOCK_VALUES // values))
 
 
 @dataclass

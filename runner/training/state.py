@@ -1,10 +1,12 @@
 """What training changes of one run, and so all that a checkpoint holds of it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
+
+import torch
 
 from runner.usercode import Draws
 
@@ -55,9 +57,18 @@ class State:
     stop: Stop = Stop.NOT_YET
 
     def to_plain(self) -> dict[str, Any]:
-        return vars(self) | {"stop": int(self.stop)}
+        return vars(self) | {"stop": int(self.stop), "draws": _with_key(self.draws, torch.tensor)}
 
     @classmethod
     def from_plain(cls, content: Mapping[str, Any]) -> "State":
         fields: dict[str, Any] = {**content, "stop": Stop(content["stop"])}
-        return cls(**fields)
+        draws = _with_key(content.get("draws"), lambda key: tuple(torch.as_tensor(key).tolist()))
+        return cls(**fields | {"draws": draws})
+
+
+def _with_key(draws: Draws | None, convert: Callable[[Any], Any]) -> Draws | None:
+    """Python's generator has a key of 625 numbers, which are stored far sooner as a tensor."""
+    if not draws:
+        return draws
+    version, key, gauss = draws["python"]
+    return draws | {"python": (version, convert(key), gauss)}
