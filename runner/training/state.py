@@ -62,8 +62,10 @@ class State:
     @classmethod
     def from_plain(cls, content: Mapping[str, Any]) -> "State":
         fields: dict[str, Any] = {**content, "stop": Stop(content["stop"])}
-        draws = _with_key(content.get("draws"), lambda key: tuple(torch.as_tensor(key).tolist()))
-        return cls(**fields | {"draws": draws})
+        fields["draws"] = _with_key(
+            fields["draws"], lambda key: tuple(torch.as_tensor(key).tolist())
+        )
+        return cls(**fields)
 
 
 def _with_key(draws: Draws | None, convert: Callable[[Any], Any]) -> Draws | None:

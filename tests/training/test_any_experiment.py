@@ -281,6 +281,6 @@ def test_a_column_of_targets_stays_one():
 
 
 def test_the_update_of_a_large_module_is_torchs_to_rounding(monkeypatch):
-    monkeypatch.setattr("runner.parts.optimizers._FUSED_PARAMETERS", 0)
+    monkeypatch.setattr("runner.parts.optimizers.FUSED_PARAMETERS", 0)
     run = train(*line(), "optimizer.lr=0.01")
     assert_same_weights(run.module(), on_vectors(adamw(0.01)), 1e-6)

@@ -14,6 +14,8 @@ ROWS, BATCH, EPOCHS = 24, 8, 12
 RATES = 0.01, 0.003, 0.001
 COUNTS = Counter()
 
+pytestmark = pytest.mark.usefixtures("blank_pictures")
+
 
 class Pictures(torch.utils.data.Dataset):
     def __init__(self, augment=False):
@@ -58,7 +60,7 @@ class Drawing(nn.Module):
 
     def forward(self, x):
         x = self.image(x).view(len(x), 12, 6)
-        x = self.layer(x + torch.randn(x.shape) * self.training / 10)[:, None]
+        x = self.layer(x + torch.randn(x.shape, device=x.device) * self.training / 10)[:, None]
         earlier = torch.ones(12, 12, dtype=torch.bool, device=x.device).tril(-1)
         p = 0.2 * self.training
         x = x + functional.scaled_dot_product_attention(x, x, x, earlier, p, scale=0.3)
