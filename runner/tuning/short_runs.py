@@ -19,9 +19,12 @@ from runner.tuning.trial import Trial
 _SHORTER = 4  # each version is this much shorter than the next, and than the run
 _COARSE, _MOST_COARSE = 3, 20  # the ratio between its rates, and how many, for the shortest
 _FINE, _MOST_FINE = 3**0.5, 5  # five quarters and about eight sixteenths come to under two runs
-_USUAL_POWER = 0.3  # by which the best rate falls; measured ones are noisy, and lie within twice it
 _PATIENCES = 4  # about as long as a run with early stopping lasts
 _FEW_ROWS = 256  # are enough to compare rates, as all are scored on the same ones
+
+# The usual power by which the best rate falls. A constant rate must also keep its own noise low.
+_CONSTANT_POWER, _SCHEDULED_POWER = 0.5, 0.25
+_TRUST = 1 / 3  # in the measured power beside that, as two short runs are noisy
 
 
 def extrapolated_rate(trial: Trial, run: State, low_rate: float) -> float:
@@ -33,11 +36,10 @@ def extrapolated_rate(trial: Trial, run: State, low_rate: float) -> float:
     # A score that counts rows is flat where little has been learnt, so the loss leads at first.
     shortest = replace(shortest, problem=replace(shortest.problem, rank_by="loss", metrics=()))
     first = _lowest(partial(_costs, shortest, run), low_rate, _COARSE, _MOST_COARSE)
-    expected = first / _SHORTER**_USUAL_POWER
-    second = _lowest(partial(_costs, short, run), expected, _FINE, _MOST_FINE)
+    usual = _SCHEDULED_POWER if recipe.schedule.varies else _CONSTANT_POWER
+    second = _lowest(partial(_costs, short, run), first / _SHORTER**usual, _FINE, _MOST_FINE)
 
-    measured = math.log(first / second, _SHORTER)
-    power = min(max(0, (measured + _USUAL_POWER) / 2), 2 * _USUAL_POWER)
+    power = _TRUST * math.log(first / second, _SHORTER) + (1 - _TRUST) * usual
     return float(second / _SHORTER**power)
 
 
