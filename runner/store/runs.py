@@ -36,7 +36,8 @@ class Writer:
                 run_files.write_config(self.folder, self.run)
             tensorboard.begin(self.folder, self.run, rows, state.settings)
         elif sent < len(rows["train_loss"]):
-            tensorboard.extend(self.folder, {name: column[sent:] for name, column in rows.items()})
+            more = {name: column[sent:] for name, column in rows.items()}
+            tensorboard.extend(self.folder, self.run, more)
         tensorboard.add_logged(self.folder, state.logged[logged:])
         self._published = len(rows["train_loss"]), len(state.logged)
 

@@ -21,7 +21,7 @@ from runner.analysis.verdict import Verdict
 from runner.config.schema import dotted
 from runner.parts.metrics import metric_name
 from runner.store import events, files
-from runner.store.history import History
+from runner.store.history import History, times
 from runner.store.plan import Plan, PlannedRun
 
 RANKED_BY = "[ranked by]"
@@ -43,14 +43,15 @@ _MOST_GROWTH = 10  # a loss this many times the first would flatten every other 
 
 def begin(folder: Path, run: PlannedRun, history: History, chosen: Mapping[str, Any]) -> None:
     """Show a run that has not ended. `chosen` has the numbers that `auto` stood for."""
-    split = "val" if "val_loss" in history else "train"
-    metric = _ranking_metric(run, metric_name(run.config.rank_by), "train_accuracy" in history)
-    session = events.session(_settings(run, chosen, f"{split}_{metric}"), _row_name(folder, run))
-    events.replace(folder, session + _whole(history) + events.point(_flags("running"), 0))
+    ranked_by = _ranking_column(run, history)
+    session = events.session(_settings(run, chosen, ranked_by), _row_name(folder, run))
+    scores = events.point(_flags("running"), 0) + _last_score(history, ranked_by)
+    events.replace(folder, session + _whole(history) + scores)
 
 
-def extend(folder: Path, more: History) -> None:
-    events.append(folder, events.curves(more | _first_curves(more)))
+def extend(folder: Path, run: PlannedRun, more: History) -> None:
+    score = _last_score(more, _ranking_column(run, more))
+    events.append(folder, events.curves(more | _first_curves(more)) + score)
 
 
 def add_logged(folder: Path, logged: Sequence[Mapping[str, Any]]) -> None:
@@ -76,6 +77,8 @@ def end(folder: Path, run: PlannedRun, history: History, result: Result) -> None
         tame = _is_tame(history["train_loss"])
         rows = len(tame) if tame.all() else tame.argmin()
         history = {name: values[:rows] for name, values in history.items()}
+        if rows and ranked_by in history:  # it has learnt nothing that could be kept
+            scores[RANKING_SCORE] = history[ranked_by][0]
     else:
         scores |= _scores(result, ranked_by) | {f"{SAVED}{result.axis}": time}
     succeeded = None if result.status == "interrupted" else result.status != "diverged"
@@ -149,6 +152,18 @@ def _scores(result: Result, ranked_by: str) -> dict[str, float]:
     if ranked_by in known:
         scores[RANKING_SCORE] = known[ranked_by]
     return scores
+
+
+def _last_score(history: History, ranked_by: str) -> bytes:
+    scores = history.get(ranked_by, np.empty(0))[-1:]
+    if not np.isfinite(scores).any():
+        return b""
+    return events.point({RANKING_SCORE: scores[0]}, int(times(history)[-1]))
+
+
+def _ranking_column(run: PlannedRun, history: History) -> str:
+    metric = _ranking_metric(run, metric_name(run.config.rank_by), "train_accuracy" in history)
+    return f"{'val' if 'val_loss' in history else 'train'}_{metric}"
 
 
 def _ranking_metric(run: PlannedRun, rank_by: str, classifies: bool) -> str:

@@ -110,7 +110,7 @@ def board(request, boards):
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on the PATH")
-def test_it_opens_on_the_loss_and_hparams_plots_every_row_with_a_score(boards):
+def test_it_opens_on_the_loss_and_hparams_plots_every_row(boards):
     board = boards["default"]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM)
@@ -124,7 +124,7 @@ def test_it_opens_on_the_loss_and_hparams_plots_every_row_with_a_score(boards):
             expect(table.get_by_text(column, exact=True)).to_be_in_viewport(timeout=30_000)
         page.get_by_text("Parallel Coordinates View").click()
         lines = page.locator("tf-hparams-parallel-coords-plot .foreground path")
-        expect(lines).to_have_count(len(board.rows("")) - 1)  # one diverged
+        expect(lines).to_have_count(len(board.rows("")))
 
 
 def test_hparams_has_the_saved_models_scores_and_the_verdicts_winner(logs, board):
@@ -141,9 +141,9 @@ def test_hparams_has_the_saved_models_scores_and_the_verdicts_winner(logs, board
 
 def test_repeats_share_a_row_with_the_verdicts_mean_even_if_added_later(logs, board):
     verdict = runner.load(logs / "repeats").verdict
-    scored = [row for row in board.rows("repeats") if SCORE in row]
-    best = min(scored, key=lambda row: row[SCORE])
-    assert len(scored) == 2 and best["optimizer.lr"] == verdict["best"]["optimizer.lr"]
+    rows = board.rows("repeats")
+    best = min(rows, key=lambda row: row[SCORE])
+    assert len(rows) == 3 and best["optimizer.lr"] == verdict["best"]["optimizer.lr"]
     assert best[SCORE] == pytest.approx(verdict["mean"])
     (entry,) = board.ask("text/text", run="repeats", tag="verdict")
     assert f"Best: optimizer.lr={best['optimizer.lr']}" in entry["text"]
@@ -167,7 +167,9 @@ def test_a_diverged_run_has_its_status_and_no_number_that_flattens_an_axis(logs,
     row = board.row("repeats", 99)
     start = runner.load(logs / "repeats").best.history["train_loss"][0]
     assert (row["(run diverged)"], row["(run finished)"]) == (1, 0)
-    assert SCORE not in row and row["loss/train"] < 10 * start
+    assert row["loss/train"] < 10 * start
+    untrained = [run.history["val_loss"][0] for run in runner.load(logs / "repeats").runs[-3:]]
+    assert row[SCORE] == pytest.approx(np.mean(untrained))
 
 
 def test_running_servers_follow_live_curves_and_a_resume(logs, boards):
@@ -175,11 +177,12 @@ def test_running_servers_follow_live_curves_and_a_resume(logs, boards):
         wait_for(lambda: all(board.steps("live") == steps for board in boards.values()), 20)
 
     (run,) = planned("task=plane")
-    run.name, rows = "live", {"epoch": np.arange(9.0), "train_loss": np.ones(9)}
+    run.name, rows = "live", {"epoch": np.arange(9.0), "train_loss": np.arange(9.0, 0, -1)}
     writer, state = Writer(logs, run, "."), SimpleNamespace(settings={"lr": 0.1}, logged=[])
     for count in (4, 9):
         writer.publish({name: values[:count] for name, values in rows.items()}, state)
         all_show(list(range(count)))
+        assert all(board.rows("live")[0][SCORE] == 10 - count for board in boards.values())
     shown = [board.rows("live")[0] for board in boards.values()]
     assert all((row["dataset"], row["(run finished)"]) == ("plane", 0) for row in shown)
     tensorboard.end(logs / "live", run, rows, Result("finished", 8, metrics={"train_loss": 1}))
