@@ -199,6 +199,21 @@ def test_a_study_is_titled_by_its_name_and_each_picture_has_a_caption(visit):
     assert len(captions) == 6 and all(captions) and "held-out" not in page.inner_text("body")
 
 
+def test_the_trend_is_said_in_whole_sentences_and_its_points_choose_runs(visit):
+    sweep = runner.sweep("experiment=rate_and_width")
+    page, trend = visit(sweep.folder / "report.html"), sweep.verdict["rate_trend"]
+    said = page.locator(".verdict p").all_text_contents()
+    assert any(f"{trend['exponent']:.2f}" in line and line.endswith(").") for line in said)
+    for place, part in ((1, ".lesson"), (2, ".overview")):  # after the predicted point
+        points = page.locator(f"{part} figure", has_text="The best rate against").locator(".point")
+        points.nth(place).hover(force=True)
+        hidden = f"model.hidden: [{4 << place},{4 << place}]"
+        expect(page.locator(f"{part} .hovertext")).to_contain_text(hidden)
+        page.mouse.down()
+        page.mouse.up()
+        expect(page.locator(".about h2")).to_contain_text(hidden.replace(": ", "="))
+
+
 def test_users_text_stays_text_and_the_page_says_that_it_has_their_rows(visit, real_pictures):
     x = np.linspace(0, 1, 30)
     table = write_table("t.csv", **{NASTY: x, "y": np.where(np.sin(9 * x) > 0, NASTY, "no")})
