@@ -13,6 +13,10 @@ class UserError(Exception):
     """A mistake in the config, the data or a folder. The message names the cause and the fix."""
 
 
+class CannotStack(Exception):
+    """Runs cannot share their work. The message follows the name of the user's code."""
+
+
 class Unrepeatable(UserError):
     """A run cannot go on from its stored state, and must not start again unasked."""
 

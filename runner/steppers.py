@@ -3,6 +3,7 @@
 import ctypes
 import platform
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 
 from runner.linear import kernel
@@ -54,6 +55,18 @@ def stacks(problem: Problem, recipe: Recipe, states: Sequence[State] | None = No
     )
 
 
+def shares_work(problem: Problem, recipe: Recipe, states: Sequence[State]) -> bool:
+    """Whether there is a plainer way to fall back on."""
+    return stacks(problem, recipe, states) or bool(for_plain_loop(problem, states).objective.front)
+
+
+def for_plain_loop(problem: Problem, states: Sequence[State]) -> Problem:
+    """After a failure, it does not even remember features."""
+    if problem.objective.front and any(state.plain_because for state in states):
+        return replace(problem, objective=replace(problem.objective, front=None))
+    return problem
+
+
 def busy_threads(problem: Problem, recipe: Recipe, runs: int) -> float:
     together = runs if stacks(problem, recipe) else 1
     return together * problem.size.seconds(problem.rows_per_step(recipe)) / _THREAD_SECONDS
@@ -83,7 +96,7 @@ def new_loop(problem: Problem, recipe: Recipe, states: list[State]) -> Loop:
 def _stepper(problem: Problem, recipe: Recipe, states: list[State]) -> Stepper:
     running = [state for state in states if not state.stop]
     if not (isinstance(problem, StackedProblem) and stacks(problem, recipe, states)):
-        return PlainStepper(problem, recipe, running)
+        return PlainStepper(for_plain_loop(problem, states), recipe, running)
     if (
         isinstance(problem, LinearProblem)
         and problem.compiling_pays(recipe, len(states))

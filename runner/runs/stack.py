@@ -110,8 +110,8 @@ class Stack:
             # Or a crash would leave the runs unequally far, to go on in other stacks.
             self.checkpoint().write(self.folder)
         # All are scored, written or not, since a stack of another size would round otherwise.
-        stacked = steppers.stacks(self.problem, self.recipes[0], self.states)
-        problem = self.problem if stacked else self.setup.problem
+        shared = steppers.shares_work(self.problem, self.recipes[0], self.states)
+        problem = self.problem if shared else self.setup.problem
         endings = {k: self._ending(k, problem) for k in range(len(self.runs))}
         retries = {k: retry for k in self.unwritten if (retry := self._retry(k, endings[k]))}
         self.unwritten = [k for k in self.unwritten if k not in retries]

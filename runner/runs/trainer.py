@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from runner import steppers
-from runner.errors import Unfinished, Unrepeatable
+from runner.errors import CannotStack, Unfinished, Unrepeatable
 from runner.runs import hydra_job
 from runner.runs.restoring import restored
 from runner.runs.slices import Slice
@@ -20,7 +20,6 @@ from runner.store import checkpoints
 from runner.store.checkpoints import Checkpoint
 from runner.store.plan import Plan, PlannedRun
 from runner.store.runs import Writer
-from runner.training.stepper import CannotStack
 
 _SLICE_SECONDS = 0.25  # about this much is lost to Ctrl-C
 
@@ -120,11 +119,11 @@ class Trainer:
             start, stack.slices.loop = stack.checkpoint(), None
             if start.history:
                 start.write(self.folder)
-            stacked = steppers.stacks(stack.problem, stack.recipes[0], stack.states)
-            if stack.problem.objective.code and (stacked or isinstance(error, CannotStack)):
+            shared = steppers.shares_work(stack.problem, stack.recipes[0], stack.states)
+            if stack.problem.objective.code and (shared or isinstance(error, CannotStack)):
                 reason = {"plain_because": why_not(stack.problem, error)}
                 start = replace(start, states=[state | reason for state in start.states])
-                if stacked:
+                if shared:
                     self.again.append(start)
                     return
             self._fail(start, error, in_training=True)

@@ -75,19 +75,21 @@ class Setup:
 
     def stackable(self, recipe: Recipe, alone: bool = False) -> tuple[Problem, str | None]:
         """The problem for several runs at once, and why they take plain steps if they do."""
-        problem = self.problem
-        reason = steppers.why_plain(problem, recipe)
-        has_nothing_to_share = alone and not problem.size.is_mostly_frozen  # not even features
-        if reason or has_nothing_to_share or isinstance(problem, StackedProblem):
+        problem, reason = self.problem, steppers.why_plain(self.problem, recipe)
+        may_keep_features = problem.size.is_mostly_frozen and not recipe.precision
+        if isinstance(problem, StackedProblem) or ((reason or alone) and not may_keep_features):
             return problem, reason
         if not steppers.stacking_pays(problem, recipe):
-            return problem, f"a step of {self.model} is large enough to be quicker by itself"
+            large = f"a step of {self.model} is large enough to be quicker by itself"
+            return problem, reason or large
         if recipe.batching not in self._vmapped:
             assert self.first_batch
             batch = self.first_batch.batch
             self._vmapped[recipe.batching] = check.vmapped_or_why_not(problem, recipe, batch)
         found = self._vmapped[recipe.batching]
-        return (problem, found) if isinstance(found, str) else (found, None)
+        if isinstance(found, str):
+            return problem, reason or found
+        return (replace(problem, objective=found.objective) if reason else found), reason
 
     @cached_property
     def _vmapped(self) -> dict[object, Problem | str]:

@@ -11,17 +11,17 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from runner import torch_internals, usercode
+from runner.errors import CannotStack
 from runner.parts import hidden_state
 from runner.sources.datasets import BatchList
 from runner.sources.nested import Batch, agree, first_row
-from runner.stacking.features import Front, front_of
 from runner.stacking.rules import MANY_RUNS
 from runner.stacking.vmapped import VmappedProblem
+from runner.training.features import Front, front_of
 from runner.training.modules import Tracked, values_of
 from runner.training.problem import Problem
 from runner.training.recipe import Recipe
 from runner.training.scoring import Modules
-from runner.training.stepper import CannotStack
 
 _NUDGE = 0.01  # of the parameters, so that a layer that starts at 0 hides no gradient
 _AGREEMENT = 1e-3  # relative; rounding is far below it, and a real difference far above
@@ -116,7 +116,7 @@ def _checked(problem: Problem, recipe: Recipe, batch: Batch) -> VmappedProblem:
     def agrees_for(tried: VmappedProblem, runs: int) -> bool:
         theta = stacked.packed([start] * runs)
         theta[:-1, : len(gradient)] *= 1 + _NUDGE  # so that runs which mix would show
-        if tried.front:  # a row must have the same features alone, in a batch and in training
+        if tried.objective.front:  # a row's features must not depend on its batch or the mode
             tried.scores(recipe, theta, BatchList([first_row(batch), batch]))
         usercode.set_draws(draws)
         pairs: list[tuple[Any, Any]] = [
@@ -129,8 +129,9 @@ def _checked(problem: Problem, recipe: Recipe, batch: Batch) -> VmappedProblem:
         return all(agree(*pair, _AGREEMENT) for pair in pairs)
 
     for front in [] if watcher.reads_values else _fronts(problem, other, batch):
+        front.changing = frozenset([*learned, *buffers])
         with suppress(Exception):
-            if agrees(candidate := replace(stacked, front=front)):
+            if agrees(candidate := replace(stacked, objective=replace(objective, front=front))):
                 return candidate
     if not agrees(stacked):
         raise CannotStack("gives other numbers under vmap")

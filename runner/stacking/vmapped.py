@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -12,13 +12,13 @@ import torch
 from torch import Tensor, nn
 
 from runner import torch_internals, usercode
+from runner.errors import CannotStack
 from runner.parts import hidden_state
 from runner.parts.metrics import Metric
 from runner.sources.datasets import Batches
 from runner.sources.nested import Batch, mapped, tensors_in
 from runner.sources.source import Source
 from runner.stacking.dropout import Masks, Order
-from runner.stacking.features import Features, Front
 from runner.stacking.problem import StackedProblem
 from runner.stacking.rules import RULES
 from runner.stacking.vmap import vmapped
@@ -27,7 +27,6 @@ from runner.training.problem import Problem
 from runner.training.recipe import Recipe
 from runner.training.scoring import Models, Modules, Scores
 from runner.training.state import State, Weights
-from runner.training.stepper import CannotStack
 
 _SHARING_RUNS = 16  # with so many, what a step reads and draws is a small part of each one's cost
 
@@ -46,16 +45,11 @@ class VmappedProblem(StackedProblem):
     learned: dict[str, torch.Size]
     buffers: dict[str, tuple[torch.Size, torch.dtype]]  # those that training changes
     dropout_orders: Sequence[Order] = ()
-    front: Front | None = None  # the frozen part whose features are remembered
     seed: int = 0
 
     @property
     def fewest_runs(self) -> int:
-        return 1 if self.front else 2
-
-    @cached_property
-    def features(self) -> Features | None:
-        return Features(self.front) if self.front else None
+        return 1 if self.objective.front else 2
 
     @cached_property
     def model(self) -> Tracked:
@@ -70,10 +64,6 @@ class VmappedProblem(StackedProblem):
     def for_stack(self, seed: int) -> "VmappedProblem":
         own = replace(self, seed=seed)
         vars(own)["samples"] = self.samples
-        if self.front:  # the next stack of this seed, and its final scores, find them too
-            latest = vars(self).get("latest", (None, None))
-            vars(self)["latest"] = latest if latest[0] == seed else (seed, own.features)
-            vars(own)["features"] = vars(self)["latest"][1]
         return own
 
     @property
@@ -212,9 +202,8 @@ class VmappedProblem(StackedProblem):
         with vmapped(runs, RULES, masks) as stack:
             own = {name: stack.hide(tensor) for name, tensor in tensors.items()}
             given = mapped(stack.hide, given)
-            module, features = self.model.module, self.features
-            with self._holding(own), features.serving(module) if features else nullcontext(), stack:
-                found = function(module, *given)
+            with self._holding(own), self.model.in_use(), stack:
+                found = function(self.model.module, *given)
             tensors |= {name: stack.show(own[name]) for name in self.buffers}
             return mapped(stack.show, found)
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import chain
 from operator import attrgetter
@@ -14,6 +15,7 @@ from runner import limits, usercode
 from runner.errors import Unrepeatable, UserError
 from runner.parts import hidden_state
 from runner.sources.nested import mapped
+from runner.training.features import Features
 from runner.training.state import Weights
 
 _EXTRA_STATE = "_extra_state"  # a module's `get_extra_state()`, as its state_dict names it
@@ -28,6 +30,7 @@ class Tracked:
         """It takes the `frozen` tensors in place of its own. See `Factory` for `varying`."""
         self.module, self.shared = module, frozen
         self.training: bool | None = None
+        self.features: Features | None = None  # of its frozen front, where those are remembered
         self.left_in_eval = list(_left_in_eval(module))
         for name, tensor in frozen.items():
             _part(module, name).data = tensor
@@ -47,6 +50,10 @@ class Tracked:
         self.module.train()
         for part in self.left_in_eval:
             part.eval()
+
+    def in_use(self) -> AbstractContextManager[None]:
+        """Around the calls that training and scoring make."""
+        return self.features.serving(self.module) if self.features else nullcontext()
 
     def changed(self) -> dict[str, Any]:
         """The values that train, or that a newly built module would not have."""

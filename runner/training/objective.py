@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from runner import usercode
 from runner.parts.loss import Loss
 from runner.sources.nested import Batch, mapped
+from runner.training.features import Front
 from runner.training.modules import Factory, Tracked
 from runner.training.state import Weights
 from runner.usercode import Draws
@@ -23,6 +24,7 @@ class Objective:
     gives_outputs: bool = True  # whether its loss compares one tensor of outputs with a target
     gathers: bool = True  # whether those of a whole split are scored together
     needs_grad: bool = False  # even to be scored, as a loss of derivatives does
+    front: Front | None = None  # the module's frozen part, if its features are remembered
 
     @classmethod
     def of(cls, factory: Factory, loss: Loss, model_code: str | None, batch: Batch) -> "Objective":
@@ -58,6 +60,7 @@ class Objective:
                 if seed not in frozen and seeds.count(seed) > 1:
                     own = {name: t for name, t in model.frozen().items() if name not in changed}
                     frozen[seed] = model.shared = own
+                model.features = self.front.features(seed) if self.front else None
                 started.append((model, usercode.draws()))
         return started
 

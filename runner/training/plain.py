@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from runner import usercode
-from runner.errors import Unrepeatable
+from runner.errors import CannotStack, Unrepeatable
 from runner.parts import hidden_state
 from runner.sources.datasets import Batches
 from runner.sources.nested import Batch, agree, rows_in
@@ -21,7 +21,7 @@ from runner.training.problem import Columns, Problem
 from runner.training.recipe import Recipe
 from runner.training.scoring import Modules, autocast
 from runner.training.state import State, Weights
-from runner.training.stepper import CannotStack, Stepper
+from runner.training.stepper import Stepper
 from runner.usercode import Draws
 
 _MOST_STEPS = 32  # in a chunk, since shapes say little about what users' code costs
@@ -60,7 +60,7 @@ class PlainRun:
 
     @torch.enable_grad()
     def _backward(self, batch: Batch, batches: list[Batch]) -> Tensor:
-        with autocast(self.objective.factory.device, self.recipe.precision):
+        with autocast(self.objective.factory.device, self.recipe.precision), self.model.in_use():
             loss = self.objective(self.model.module, batch)["loss"]
         if len(batches) > 1 and self.objective.loss.reduction != "sum":
             loss = loss * (rows_in(batch) / sum(map(rows_in, batches)))  # as in one large batch
@@ -89,6 +89,10 @@ class PlainRun:
         state.slots, optimizers = self.optimizers.saved()
         changed = hidden_state.changes(self.as_built, self._hidden_state())
         replays = optimizers is None or not state.weights.keys() >= set(changed)
+        front = self.objective.front
+        in_module = any(not path.startswith("optimizer.") for path in changed)
+        if front and (in_module or state.weights.keys() - front.changing):
+            raise CannotStack("changes in a way that may alter its frozen part")
         state.plain = {
             "training": self.model.training,
             "optimizers": optimizers,

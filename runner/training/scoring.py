@@ -148,7 +148,8 @@ class Modules:
     def scores(self, source: Source, metrics: Sequence[Metric]) -> Scores:
         def alone(model: Tracked) -> Each:
             def each(function: Callable[..., Any], *tensors: Tensor) -> Any:
-                found = function(model.module, *(tensor[0] for tensor in tensors))
+                with model.in_use():
+                    found = function(model.module, *(tensor[0] for tensor in tensors))
                 return mapped(lambda tensor: tensor[None], found)
 
             return each

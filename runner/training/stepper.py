@@ -15,10 +15,6 @@ _CHUNK_SECONDS = 0.05  # short enough to stop soon, and long enough to measure i
 _ROWS_PAST_A_STOP = 20  # that may be trained in vain before the history is looked at
 
 
-class CannotStack(Exception):
-    """Runs cannot train together. The message follows the name of the user's code."""
-
-
 class Stepper(ABC):
     """Takes some runs, which are all at one step, to a later step."""
 

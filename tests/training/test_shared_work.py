@@ -2,6 +2,7 @@
 
 from collections import Counter
 from functools import partial
+from itertools import count
 
 import pytest
 import torch
@@ -87,13 +88,11 @@ def line(model, options, augment=False, epochs=EPOCHS):
     )
 
 
-def plainly(model, options, lr, augment=False, epochs=EPOCHS, optimizer=adamw):
+def plainly(model, options, lr, augment=False, epochs=EPOCHS, optimizer=adamw, scheduler=None):
     with seeded(0):
         stream = batches(Pictures(augment), BATCH)
-    loss = supervised(functional.cross_entropy)
-    return trained(
-        partial(model, **dict(options)), loss, optimizer(lr), stream, epochs * ROWS // BATCH
-    )
+    build, loss = partial(model, **dict(options)), supervised(functional.cross_entropy)
+    return trained(build, loss, optimizer(lr), stream, epochs * ROWS // BATCH, scheduler=scheduler)
 
 
 def swept(*overrides):
@@ -110,6 +109,42 @@ def test_a_frozen_body_sees_each_row_about_once(kind):
     assert COUNTS["rows"] - short < (EPOCHS - 2) * ROWS / 2  # a plain loop: 2 * 3 for each
     for run, lr in zip(runs, RATES, strict=True):
         assert_same_weights(run.module(), plainly(Pretrained, options, lr))
+
+
+def halving(optimizer):
+    return torch.optim.lr_scheduler.StepLR(optimizer, 10, 0.5)
+
+
+def test_so_it_does_for_runs_that_take_plain_steps():
+    scheduler = (
+        "scheduler=custom",
+        f"scheduler._target_={__name__}.halving",
+        "scheduler.interval=step",
+    )
+    runs = swept(*line(Pretrained, []), *scheduler)
+    assert COUNTS["rows"] < EPOCHS * ROWS
+    assert_same_weights(runs[0].module(), plainly(Pretrained, [], RATES[0], scheduler=halving))
+
+
+def thaw(model, writer, step):
+    if step == 2:
+        model.requires_grad_(True)
+
+
+def test_a_body_that_is_thawed_later_trains():
+    overrides = *line(Pretrained, [], epochs=4), f"callbacks=[{__name__}.thaw]"
+    steps = count()
+
+    def thawing(model, batch):
+        if next(steps) == 2 * ROWS // BATCH:
+            model.requires_grad_(True)
+        return functional.cross_entropy(model(batch[0]), batch[1])
+
+    with seeded(0):
+        stream = batches(Pictures(), BATCH)
+    expected = trained(Pretrained, thawing, adamw(0.01), stream, 4 * ROWS // BATCH)
+    for run in (swept(*overrides)[0], train(*overrides, "optimizer.lr=0.01")):
+        assert_same_weights(run.module(), expected)
 
 
 def test_so_does_that_of_a_single_run():

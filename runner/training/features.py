@@ -11,22 +11,33 @@ import torch
 from torch import Tensor, nn
 
 from runner import usercode
+from runner.errors import CannotStack
 from runner.sources.nested import agree
 from runner.training.size import Counter
-from runner.training.stepper import CannotStack
 
 _KEPT_VALUES = 2**26
 _LEAST_PRODUCTS = 1000  # for each input value: then it is far cheaper to recognise a row
 _SAME = 1e-3  # relative
 
 
-@dataclass(frozen=True)
+@dataclass
 class Front:
     """All that the module computes before `layer`, the first that acts otherwise in training."""
 
     layer: str
     room: int  # for so many rows' features
     stand_ins: int = 0  # rows that still pass through it, for code that cannot do with none
+    changing: frozenset[str] = frozenset()  # the values that training changes, all of them after it
+    latest: "tuple[int, Features] | None" = field(default=None, init=False)
+
+    def features(self, seed: int) -> "Features":
+        """For all the modules of one seed, in training, at any rung and for the final scores."""
+        if not (self.latest and self.latest[0] == seed):
+            self.latest = seed, Features(self)
+        return self.latest[1]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"latest": None}
 
 
 def front_of(module: nn.Module, call: Callable[[], object], rows: int) -> Front | None:
