@@ -13,7 +13,7 @@ BLOCK = re.compile(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', re.MULTILINE | re
 
 
 @pytest.mark.parametrize("page", ["tutorial", "tables", "python", "folders", "reports"])
-def test_examples(cli, page):
+def test_examples(cli, blank_pictures, page):
     printed, names = "", {}
     for language, title, body in BLOCK.findall((ROOT / f"docs/{page}.md").read_text("utf-8")):
         if title:

@@ -132,6 +132,8 @@ class Template:
         return copy.deepcopy(self.config)
 
     def _config_of(self, overrides: Sequence[Override], job: Job | None) -> DictConfig:
+        if job is None and overrides is self.overrides:  # spares a copy, which takes 10 ms
+            return self.config
         for change in _changes(overrides, self._applied):
             OmegaConf.update(self._scratch, change.key, change.value, merge=False)
         self._applied = overrides

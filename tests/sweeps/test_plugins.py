@@ -13,9 +13,10 @@ pytestmark = pytest.mark.usefixtures("blank_pictures")
 
 
 @pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
-def test_other_launchers_leave_normal_folders(launcher):
+def test_other_launchers_leave_normal_folders(cli, launcher):
     sweep = *own_experiment(), "train.steps=15", "optimizer.lr=logspace(0.01,0.1,2)"
-    status, _, err = shell("-m", *sweep, f"hydra/launcher={launcher}", "hydra.sweep.dir=s")
+    call = shell if launcher == "joblib" else cli  # joblib's workers would outlive the test
+    status, _, err = call("-m", *sweep, f"hydra/launcher={launcher}", "hydra.sweep.dir=s")
     assert status == 0, err
     assert len(read_csv("s/summary.csv")) == 2
     assert_same_histories("s", train_all(*sweep)[0].folder.parent, 1e-4)
@@ -55,7 +56,7 @@ def test_optunas_batches_stack_and_see_the_ranking_loss(monkeypatch):
     )
 
 
-def test_hydras_job_settings_are_honoured():
+def test_hydras_job_settings_are_honoured(cli):
     Path("mine.py").write_text(
         "import os, torch\ndef net():\n"
         "    open(os.environ.get('NOTE', os.devnull), 'w').close()\n"
@@ -67,7 +68,7 @@ def test_hydras_job_settings_are_honoured():
         "hydra.job.chdir=true",
         "+hydra.job.env_set.NOTE=note",
     )
-    assert shell(*settings, "hydra.run.dir=r")[0] == 0
+    assert cli(*settings, "hydra.run.dir=r")[0] == 0
     assert Path("r/note").exists() and runner.load("r").status == "finished"
     runs = train_all("seed=5,6", "hydra.sweep.subdir=s${seed}-${hydra.job.num}")
     assert [run.folder.name for run in runs] == ["s5-0", "s6-1"]
