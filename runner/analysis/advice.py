@@ -21,8 +21,7 @@ _MANY_STEPS = 20_000  # past which a better rate is tried before more epochs
 _MOST_STEPS = 1_000_000  # these take minutes, and a history can still hold a row for each
 _GROWTH = 4  # in epochs, so that all the earlier tries cost a third of the last
 
-_MEMORISED = 4  # validation over training error, as when there are half as many weights as rows
-_LEAST_SHORTFALL = 0.25  # of a constant guess's error besides; few validation rows vary that much
+_MEMORISED = 0.25  # validation above training error; few validation rows vary that much by chance
 
 _VALIDATION_SHARE = 0.2  # of the rows that are not test rows, as in five-fold cross-validation
 _LEAST_ROWS_TO_SPLIT = 50  # of which that share is ten; fewer would stop a run at random
@@ -32,13 +31,9 @@ _LEAST_PATIENT_ROWS = 5  # the same for a history in steps, whose rows are furth
 _PATIENCE_SHARE = 0.1  # of the epochs, where the rate is new and its pauses are unknown
 
 # For a squared loss, whose curvature says how quickly each rate closes the gap.
-_WELL_CONDITIONED = 10  # a condition number at which all directions are about as steep
-_WELL_CONDITIONED_RATE, _ILL_CONDITIONED_RATE = 0.5, 0.75  # of the stable limit
+_SHARE_OF_LIMIT = 0.5  # of the stable rate: one step then closes the steepest direction
 _E_FOLDS = 10  # reductions by the factor e, which leave an error of 5e-5
-_FASTEST, _SLOWEST = 0.1, 1 - 1e-12  # bounds on an epoch's shrinking, to keep its logarithm finite
 _AS_GOOD = 1.5  # times the epochs of the better rate, within which the user's own rate stays
-_MOST_GROWTH = 100  # in epochs, from one piece of advice
-_FEW_EPOCHS = 100  # a shorter run may grow as much as one of this length
 
 
 def advise(diagnosis: Name, e: Evidence) -> list[str]:
@@ -63,8 +58,7 @@ def _after_complete_training(e: Evidence, learned: bool) -> list[str]:
 
 
 def _has_memorised(e: Evidence) -> bool:
-    val, train = e.curve("val")[e.row], e.curve("train")[e.row]
-    return bool(val > _MEMORISED * abs(train) + _LEAST_SHORTFALL)
+    return bool(e.curve("val")[e.row] - e.curve("train")[e.row] > _MEMORISED)
 
 
 def _penalty(e: Evidence) -> list[str]:
@@ -116,7 +110,7 @@ def _towards_least_loss(diagnosis: Name, e: Evidence) -> list[str]:
     if e.max_stable_lr and e.loss.quadratic and e.spectra:
         spectrum = e.rescaling.spectrum if e.rescaling else e.spectra.trained
         rate, epochs = _from_curvature(e, spectrum)
-    elif config.optimizer.lr != "auto" or diagnosis == "untrained" or _more_would_pay(e):
+    elif config.optimizer.lr != "auto" or diagnosis == "untrained" or _more_would_help(e):
         epochs = _more_epochs(diagnosis, e)
     else:
         epochs = config.train.budget
@@ -143,7 +137,7 @@ def _holding_out(e: Evidence, epochs: int) -> list[str]:
     return [f"dataset.val={share:.1g}", *stopping]
 
 
-def _more_would_pay(e: Evidence) -> bool:
+def _more_would_help(e: Evidence) -> bool:
     return e.solution.theta is not None or curves.is_gaining(e.objective, e.row)
 
 
@@ -163,18 +157,15 @@ def _from_curvature(e: Evidence, spectrum: Spectrum) -> tuple[float, int]:
     """A rate well inside the stable range, and enough epochs at it for the slowest direction."""
     limit = e.optimizer.stable_rate(e.loss.gain * spectrum.most)
     assert limit is not None
-    share = (
-        _WELL_CONDITIONED_RATE if spectrum.condition < _WELL_CONDITIONED else _ILL_CONDITIONED_RATE
-    )
-    rate, own = float(f"{share * limit:.2g}"), e.config.optimizer.lr
+    rate, own = float(f"{_SHARE_OF_LIMIT * limit:.2g}"), e.config.optimizer.lr
     needed = _epochs_needed(e, spectrum, rate)
     if own != "auto" and 0 < own < limit:
         needed_by_own = _epochs_needed(e, spectrum, own)
         if needed_by_own <= _AS_GOOD * needed:
             rate, needed = own, needed_by_own
-    most = _MOST_GROWTH * max(e.config.train.budget, _FEW_EPOCHS)
+    most = max(_MANY_STEPS, _GROWTH * e.config.train.budget)
     if rate == own and not e.rescaling:  # these epochs have just proved too few
-        if not _more_would_pay(e):
+        if not _more_would_help(e):
             return rate, e.config.train.budget
         needed = max(needed, 2 * e.config.train.budget)
     return rate, _within_limits(e, _rounded_up(min(needed, most)))
@@ -184,7 +175,7 @@ def _epochs_needed(e: Evidence, spectrum: Spectrum, rate: float) -> float:
     extremes = spectrum.least, spectrum.most
     curvatures = [e.loss.gain * value + (e.optimizer.penalty or 0) for value in extremes]
     shrinking = max(e.optimizer.contraction(rate * curvature) or 0 for curvature in curvatures)
-    return _E_FOLDS / -math.log(min(max(shrinking, _FASTEST), _SLOWEST))
+    return _E_FOLDS / (1 - shrinking) if shrinking < 1 else math.inf  # as -log(x) > 1 - x
 
 
 def _within_limits(e: Evidence, epochs: int) -> int:

@@ -11,23 +11,17 @@ import numpy as np
 from runner.tables.table import Array
 
 QUICK_FALL = 0.1  # of the height, in a tenth of the curve
+SETTLED = 1e-3  # relative: a loss this near its optimum, or its earlier mean, has arrived
+NEGLIGIBLE = 1e-5  # a difference that shows in no score, and that float32 blurs
+NOISE = 0.02  # by which held-out scores vary, and by which a curve near 0 may spike
 
-_LEVEL = 1e-3  # the change from one tenth of a level curve to the next, relative to its height
-_LEAST_CHANGE = 1e-5  # that shows in any score
-_RIPPLE = 10  # times that change, by which a level curve may still vary
-
-_ROUNDING = 1e-6  # relative: what float32's rounding can add to a sum over rows
 _RISING_STEPS = 0.2  # the share of steps that go up, from which a curve bounces
-_GROWN = 2  # times its start; no noise takes a loss so high
 
-_WORTHWHILE = 0.02  # of the height, gained in the second half; held-out scores are noisier
-_LEAST_WORTHWHILE = 1e-4  # the same for a curve that heads for 0, and so would gain for ever
 _LATE = 0.75  # a best row past this share of the curve may well be beaten later
 _SECOND_HALF = 0.25  # of the whole fall, from which it is nearly straight; a line has 0.5
 
 _RISEN = 0.2  # of the lowest height: a loss worth a second run
 _LUCK = 2  # over the root of the rows: the share by which a mean over so few can be off
-_LEAST_RISE = 0.02  # added to either, for heights near 0, where any ratio is large
 
 
 def recent_fall(curve: Array, parts: int = 10) -> float:
@@ -47,8 +41,9 @@ def is_level(curve: Array) -> bool:
     if len(curve) < 3 * tenth:
         return False
     last, before = curve[-tenth:], curve[-2 * tenth : -tenth]
-    small = max(_LEVEL * abs(last.mean()), _LEAST_CHANGE)
-    return bool(abs(before.mean() - last.mean()) <= small and last.std() <= _RIPPLE * small)
+    height = abs(last.mean())
+    is_flat = abs(before.mean() - last.mean()) <= max(SETTLED * height, NEGLIGIBLE)
+    return bool(is_flat and last.std() <= max(NOISE * height, NEGLIGIBLE))
 
 
 def is_nearly_straight(curve: Array, rates: Array) -> bool:
@@ -61,12 +56,12 @@ def is_nearly_straight(curve: Array, rates: Array) -> bool:
 def bounces(curve: Array, floor: float, may_cycle: bool) -> bool:
     """Whether it goes up and down without falling. `may_cycle`: steps never shrink, as under L1."""
     tail = curve[-max(6, len(curve) // 5) :]
-    if len(tail) < 4 or curve[-1] - floor > _GROWN * abs(curve[0] - floor):
+    if len(tail) < 4:
         return bool(curve[-1] > curve[0])
     if _falls_despite_ripples(curve - floor, may_cycle):
         return False
     steps, half = np.diff(tail), len(tail) // 2
-    rounding, before = _ROUNDING * abs(curve[-1]), curve[-2 * len(tail) : -len(tail)]
+    rounding, before = NEGLIGIBLE * abs(curve[-1]), curve[-2 * len(tail) : -len(tail)]
     if len(before) == len(tail) and tail.mean() + tail.std() < before.min() - rounding:
         return False  # it has left the stretch before behind, ripples and all
     fall = tail[:half].mean() - tail[-half:].mean()
@@ -74,7 +69,7 @@ def bounces(curve: Array, floor: float, may_cycle: bool) -> bool:
     if np.mean(steps > rounding) >= _RISING_STEPS and fall < noise:
         return True
     # A cycle of two steps looks flat when every second epoch is logged.
-    moved = abs(curve[0] - curve[-1]) > _LEVEL * abs(curve[-1])
+    moved = abs(curve[0] - curve[-1]) > SETTLED * abs(curve[-1])
     return bool(may_cycle and moved and abs(fall) <= rounding)
 
 
@@ -88,7 +83,7 @@ def _falls_despite_ripples(excess: Array, may_cycle: bool) -> bool:
 def is_gaining(curve: Array, row: int) -> bool:
     """Whether the second half, up to `row`, brought enough to make a longer run worth trying."""
     halfway = curve[: (len(curve) + 1) // 2].min()
-    worthwhile = max(_WORTHWHILE * abs(curve[row]), _LEAST_WORTHWHILE)
+    worthwhile = max(NOISE * abs(curve[row]), NEGLIGIBLE)  # or one that heads for 0 gains for ever
     return bool(row >= _LATE * (len(curve) - 1) and halfway - curve[row] > worthwhile)
 
 
@@ -96,4 +91,4 @@ def has_risen(curve: Array, low: float, rows: int) -> bool:
     """Whether it ends clearly above `low`, and by more than a spike in its last row."""
     lately = min(curve[-1], np.median(curve[-1 - len(curve) // 10 :]))
     share = max(_RISEN, _LUCK / math.sqrt(rows))
-    return bool(lately - low > share * abs(low) + _LEAST_RISE)
+    return bool(lately - low > share * abs(low) + NOISE)

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from runner.analysis import curves
+from runner.analysis.curves import NEGLIGIBLE, NOISE, QUICK_FALL, SETTLED
 from runner.config.schema import Config
 from runner.linear.landscape import Spectra, Spectrum
 from runner.linear.optimum import Solution
@@ -16,11 +17,7 @@ from runner.parts.optimizers import Optimizer
 from runner.tables.table import Array
 from runner.training.state import Stop
 
-# The gap at which a run has arrived: this share of the optimum's loss, or of a constant guess's.
-_GAP_OF_OPTIMUM, _GAP_OF_CONSTANT = 1e-3, 1e-5
 _ROUNDED_ZERO = 1e-20  # of a constant guess's loss: the square of float64's rounding, with room
-_SAME_SCORE = 1e-5  # of a constant guess's error; float32 blurs smaller differences
-_LEAST_RISE = 0.01  # of a constant guess's loss, since near 0 any spike is many times the loss
 _BEYOND_BEST = 0.1  # of what a score has gained: the error left, where its limit is unknown
 _BADLY_SCALED = 200  # a condition number at which plain descent needs about 1,000 steps
 _WORTH_RESCALING = 10  # times lower, that the condition number must become
@@ -117,7 +114,7 @@ class Evidence:
         """The first of `splits` on which a constant guess scores as well as the saved weights."""
         for split in splits if self.constant_scores else ():
             score = self.scores.get(f"{split}_{self.rank_by}")
-            if score is not None and self.error(split, self.rank_by, score) >= 1 - _SAME_SCORE:
+            if score is not None and 1 - self.error(split, self.rank_by, score) <= NEGLIGIBLE:
                 return split
         return None
 
@@ -136,14 +133,14 @@ class Evidence:
     @property
     def gap_is_closed(self) -> bool:
         least = self.least_losses["train"]
-        of_optimum = _GAP_OF_OPTIMUM * abs(self.floor - least)
-        of_constant = _GAP_OF_CONSTANT * abs(self.constant_scores["train_loss"] - least)
+        of_optimum = SETTLED * abs(self.floor - least)
+        of_constant = NEGLIGIBLE * abs(self.constant_scores["train_loss"] - least)
         gap = self.at_end("gap")
         if gap <= of_optimum or not gap <= of_constant:
             return gap <= of_optimum
         # Beside a close fit's optimum even this gap is large. An exact fit's loss falls for ever.
-        far_above = not self.fits_exactly and gap > curves.QUICK_FALL * (self.floor - least)
-        return not (far_above and curves.recent_fall(self.objective) > curves.QUICK_FALL)
+        far_above = not self.fits_exactly and gap > QUICK_FALL * (self.floor - least)
+        return not (far_above and curves.recent_fall(self.objective) > QUICK_FALL)
 
     @property
     def fits_exactly(self) -> bool:
@@ -167,7 +164,7 @@ class Evidence:
     def loss_has_doubled(self) -> bool:
         """Since the saved weights, on the training rows. That is more than a descent's noise."""
         kept, last = self.objective[[self.row, -1]]
-        return bool(last - kept > abs(kept) + _LEAST_RISE)
+        return bool(last - kept > abs(kept) + NOISE)
 
     @cached_property
     def rescaling(self) -> Rescaling | None:

@@ -16,8 +16,7 @@ from runner.tables.options import Dialect
 Row = list[str]
 
 SAMPLE_ROWS = 300  # enough to show how a file is written
-HEADER_ROWS = 40  # a header lies no further down
-_TITLE_ROWS = 20  # titles and notes take up no more
+HEADER_ROWS = 40  # titles, the header and its labels take up no more
 _SEPARATORS = "\t;|, "  # where two fit equally well, the earlier is less likely to be content
 _HEADER_BONUS = 0.01  # breaks a tie between separators, in favour of one that also fits a header
 _LINED_UP_NUMBERS = re.compile(r"[-+.\deE?]+( {2,}[-+.\deE?]+)+")
@@ -149,10 +148,10 @@ def _is_lone_column(rows: list[Row], expected: Collection[str]) -> bool:
 
 def _usual_width(rows: list[Row]) -> tuple[int, float]:
     """The commonest row length in the later rows, where titles cannot outnumber data."""
-    later = rows[min(len(rows) // 2, _TITLE_ROWS) :]
+    later = rows[min(len(rows) // 2, HEADER_ROWS) :]
     count, width = max((count, width) for width, count in Counter(map(len, later)).items())
     share = count / len(later)
-    if any(len(row) == width and not all(map(_is_value, row)) for row in rows[:_TITLE_ROWS]):
+    if any(len(row) == width and not all(map(_is_value, row)) for row in rows[:HEADER_ROWS]):
         share += _HEADER_BONUS
     return width, share
 
@@ -184,7 +183,7 @@ def _label_rows(body: list[Row], width: int) -> int:
     def is_amount(cell: str) -> bool:
         return bool(NUMBER.fullmatch(cell) or re.match(DATE, cell))
 
-    wordy = list(takewhile(lambda row: not any(map(is_amount, row)), body[:_TITLE_ROWS]))
+    wordy = list(takewhile(lambda row: not any(map(is_amount, row)), body[:HEADER_ROWS]))
     if not wordy:
         return 0
     columns = list(zip(*(row for row in body[len(wordy) :] if len(row) == width), strict=True))
