@@ -16,7 +16,7 @@ from runner.sources.nested import agree
 from runner.training.size import Counter
 
 _KEPT_VALUES = 2**26
-_LEAST_PRODUCTS = 1000  # for each input value: then it is far cheaper to recognise a row
+_LEAST_PRODUCTS = 200  # for each input value, from which it is cheaper to recognise a row
 _SAME = 1e-3  # relative
 
 
