@@ -16,6 +16,7 @@ BENCHMARKS = {
     "training": "training_alone",
     "cores": "more_cores",
     "pruning": "searching",
+    "pruning_time": "searching",
     "search": "searching",
     "gpu": "training_alone",
     "auto": "auto_rate",

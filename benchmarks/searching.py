@@ -57,6 +57,33 @@ def pruning():
     row("Mean", "", "", times(statistics.mean(ratios)), f"{statistics.mean(shares):.0%}")
 
 
+def pruning_time():
+    header(f"Pruning's share of the time: {SETTINGS} settings", "Model", "Whole", "Pruned", "Share")
+    start_up = process("-c", "import torch, runner.commands.train").seconds
+    for name, form, epochs in (
+        ("mlp", "rows", 81),
+        ("cnn", "images", 27),
+        ("Lstm", "sequences", 27),
+    ):
+        with tempfile.TemporaryDirectory() as scratch:
+            x, y = modules.digits(form)
+            np.savez(Path(scratch, "digits.npz"), x=x, y=y)
+            line = *own_search(name, scratch), f"train.epochs={epochs}"
+            whole, pruned = (
+                process(*line, f"sweep.prune={prune}", repeats=1).seconds - start_up
+                for prune in (False, True)
+            )
+        row(f"{name}, {epochs} epochs", secs(whole), secs(pruned), f"{pruned / whole:.0%}")
+
+
+def own_search(module, folder):
+    return (
+        *(*RUNNER, "-m", *SEARCH, "dataset=arrays", f"dataset.path={folder}/digits.npz"),
+        *("model=custom", f"model._target_=benchmarks.modules.{module}", "loss=cross_entropy"),
+        "dataset.standardize=false",
+    )
+
+
 def search():
     title = f"Search: digits, {SETTINGS} settings of a user's MLP, {OPTUNA_EPOCHS} epochs"
     header(title, "Seed", "runner", "Its loss", "Optuna", "Its loss", "Ratio")
@@ -66,10 +93,8 @@ def search():
             folder = Path(scratch)
             np.savez(folder / "digits.npz", x=x, y=y)
             ours = process(
-                *(*RUNNER, "-m", *SEARCH, "sweep.prune=true", f"train.epochs={OPTUNA_EPOCHS}"),
-                *("dataset=arrays", f"dataset.path={folder}/digits.npz", f"dataset.seed={seed}"),
-                *("model=custom", "model._target_=benchmarks.modules.mlp", "loss=cross_entropy"),
-                *("dataset.standardize=false", f"hydra.sweep.dir={folder / 'sweep'}"),
+                *(*own_search("mlp", folder), "sweep.prune=true", f"train.epochs={OPTUNA_EPOCHS}"),
+                *(f"dataset.seed={seed}", f"hydra.sweep.dir={folder / 'sweep'}"),
                 repeats=1,
             )
             best = runner.load(folder / "sweep").best

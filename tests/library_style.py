@@ -20,6 +20,10 @@ def images():
     return torch.randn(ROWS, 2, 6, 6), torch.arange(ROWS) % 3
 
 
+def five_classes():
+    return torch.utils.data.TensorDataset(torch.randn(ROWS, 5), torch.arange(ROWS) % 5)
+
+
 def masks():
     """A class for each pixel, and a border of unlabelled ones."""
     x = torch.randn(ROWS, 2, 6, 6)

@@ -124,6 +124,13 @@ def _with_outputs(
         return objective, None, [outputs.UNEXPLAINED.format(model)]
     loss, meaning = outputs.meaning_of(loss, output, target, Scaling.as_given())
     objective = replace(objective, loss=loss)
+    if meaning.class_axis and not target.is_floating_point() and not loss.takes_any_target:
+        most = int(target.masked_fill(target == loss.ignored, 0).max())
+        if most >= output.shape[meaning.class_axis]:
+            raise UserError(
+                f"{model} returned shape {tuple(output.shape)}, but the target has a class {most}. "
+                "Give the last layer an output for each class."
+            )
     if loss.targets is Targets.TWO_CLASSES:
         if target.min() < 0 or target.max() > 1:
             raise UserError(

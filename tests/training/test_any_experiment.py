@@ -199,6 +199,7 @@ def test_a_plateau_scheduler_sees_the_ranking_score():
         (line(loss="each_row"), "library_style.each_row returned shape (8,)"),
         (line("tokens", "square_outputs", "cross_entropy"), "second axis or the last"),
         (line(loss="bce"), "takes targets from 0 to 1"),
+        (line("five_classes", loss="cross_entropy"), "an output for each class"),
         (line("ragged"), "library_style.ragged do not collate"),
         (line("Records"), "Use loss=objective"),
         (line(model="TwoHeads"), "TwoHeads returned a Gaussian"),
