@@ -21,7 +21,7 @@ def images():
 
 
 def five_classes():
-    return torch.utils.data.TensorDataset(torch.randn(ROWS, 5), torch.arange(ROWS) % 5)
+    return {split: (torch.randn(ROWS, 5), torch.arange(ROWS) % 5) for split in ("train", "val")}
 
 
 def masks():
