@@ -54,7 +54,7 @@ def _point(value: object, size: float, settings: list[Setting]) -> Point:
     rates, table = tuple(costs), np.array(list(costs.values()))
     pruned = sum(setting.pruned for setting in settings)
     if len(rates) - pruned < LEAST_POINTS or not np.isfinite(table).any():
-        return Point(value, size, rates, None)
+        return Point(value, size, rates, None, pruned > 0)
     return Point(value, size, rates, valley(np.array(rates), _log_errors(table, settings)))
 
 

@@ -24,6 +24,7 @@ class Point:
     size: float
     rates: tuple[float, ...]  # that were tried, rising
     valley: Valley | None  # unless too few of them have a score
+    pruned: bool = False  # whether that is the reason
 
     @property
     def is_located(self) -> bool:

@@ -104,8 +104,10 @@ def _check(trend: Trend) -> list[str]:
 def _left_out(trend: Trend) -> str:
     values: dict[str, list[str]] = {}
     for point in trend.points:
-        if point.valley is None:
-            reason = f"fewer than {LEAST_POINTS} rates ran to their end, or none has a score"
+        if point.pruned:
+            reason = "sweep.prune let too few rates finish"
+        elif point.valley is None:
+            reason = "too few rates have a score"
         elif point.valley.edge == "both":
             reason = "the rate makes no clear difference"
         elif point.valley.edge:

@@ -178,7 +178,7 @@ def test_a_pruned_runs_early_score_counts_for_nothing():
 
     assert trend_of(pruned_beyond(7))["exponent"] == pytest.approx(-0.7)
     assert trend_of(pruned_beyond(2))["exponent"] is None
-    assert "fewer than 3 rates ran to their end" in said(pruned_beyond(2))
+    assert "sweep.prune let too few rates finish" in said(pruned_beyond(2))
 
 
 def test_minima_at_an_edge_give_no_trend_but_the_rates_beyond():
@@ -206,7 +206,7 @@ def test_a_value_at_an_edge_is_left_out_of_the_fit():
         (swept(lambda rate, width, _: bowl(rate, 1000 if width == 16 else 8)), "all fit"),
         (swept(lambda *_: 1.0), "the rate makes no clear difference"),
         (swept(lambda *_: 0.0), "the rate makes no clear difference"),
-        (swept(lambda r, w, _: "diverged" if w == 8 else bowl(r, w)), "none has a score"),
+        (swept(lambda r, w, _: "diverged" if w == 8 else bowl(r, w)), "at 8 too few rates have a score"),
     ],
 )
 def test_data_that_cannot_support_a_trend_are_said_not_to(entries, words):
