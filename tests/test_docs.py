@@ -12,7 +12,7 @@ from runner import limits
 BLOCK = re.compile(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["tutorial", "tables", "python", "folders", "reports"])
+@pytest.mark.parametrize("page", ["tutorial", "tables", "python", "folders", "reports", "verdicts"])
 def test_examples(cli, blank_pictures, page):
     printed, names = "", {}
     for language, title, body in BLOCK.findall((ROOT / f"docs/{page}.md").read_text("utf-8")):
