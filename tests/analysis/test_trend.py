@@ -206,7 +206,10 @@ def test_a_value_at_an_edge_is_left_out_of_the_fit():
         (swept(lambda rate, width, _: bowl(rate, 1000 if width == 16 else 8)), "all fit"),
         (swept(lambda *_: 1.0), "the rate makes no clear difference"),
         (swept(lambda *_: 0.0), "the rate makes no clear difference"),
-        (swept(lambda r, w, _: "diverged" if w == 8 else bowl(r, w)), "at 8 too few rates have a score"),
+        (
+            swept(lambda r, w, _: "diverged" if w == 8 else bowl(r, w)),
+            "at 8 too few rates have a score",
+        ),
     ],
 )
 def test_data_that_cannot_support_a_trend_are_said_not_to(entries, words):

@@ -21,6 +21,7 @@ pytestmark = pytest.mark.usefixtures("blank_pictures")
 CHROMIUM = next(
     filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
 )
+WATCHED = "dialog", "pageerror", "request"
 NASTY = "<b>x</b><img src=x onerror=alert(1)></script>$a_{1$"
 
 # Each drawn line's colour, and places on the screen that lie between its points.
@@ -32,28 +33,35 @@ ALONG_LINES = """lines => lines.map(line => [line.style.stroke, [0.25, 0.5, 0.85
 
 
 @pytest.fixture(scope="module")
-def browser():
+def tab():
+    """One for all tests, as a new one costs as much as loading a page does."""
     if not CHROMIUM:
         pytest.skip("needs Chromium on the PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
+        yield playwright.chromium.launch(executable_path=CHROMIUM).new_page()
 
 
 @pytest.fixture
-def visit(browser):
+def visit(tab):
     """Opens a page, and checks afterwards that it raised nothing and fetched nothing."""
-    page, events = browser.new_page(viewport={"width": 1400, "height": 2000}), []
-    page.on("dialog", events.append)
-    page.on("pageerror", events.append)
-    page.on("request", lambda r: r.url.startswith(("file:", "data:")) or events.append(r))
+    events = []
+
+    def note(event):
+        if not getattr(event, "url", "").startswith(("file:", "data:")):
+            events.append(event)
 
     def go(path):
-        page.goto(Path(path).absolute().as_uri())
-        page.locator(".run .main-svg").first.wait_for()
-        return page
+        tab.goto(Path(path).absolute().as_uri())
+        tab.locator(".run .main-svg").first.wait_for()
+        return tab
 
+    tab.set_viewport_size({"width": 1400, "height": 2000})
+    for kind in WATCHED:
+        tab.on(kind, note)
     yield go
-    page.close()
+    tab.goto("about:blank")
+    for kind in WATCHED:
+        tab.remove_listener(kind, note)
     assert events == []
 
 
