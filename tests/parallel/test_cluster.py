@@ -182,7 +182,8 @@ ON_A_CLUSTER = {
 @pytest.mark.parametrize("name", ON_A_CLUSTER)
 def test_a_worker_with_several_threads_gives_the_local_numbers(cli, threaded, name):
     own_experiment()
-    sweep = "-m", *ON_A_CLUSTER[name].split(), "train.steps=60", "optimizer.lr=0.01,0.03"
+    steps = "train.steps=60", "train.eval_every=15"
+    sweep = "-m", *ON_A_CLUSTER[name].split(), *steps, "optimizer.lr=0.01,0.03"
     assert cli(*sweep, "hydra.sweep.dir=near")[0] == 0
     status, out, err = cli(*sweep, threaded, "hydra.sweep.dir=far")
     assert status == 0, out + err
