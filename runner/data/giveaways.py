@@ -1,10 +1,12 @@
 """Finds columns that give the answer away, as a copy of the target or the parts of a total do."""
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 
 from runner.data.splits import Rows
+from runner.errors import listing
 from runner.tables.table import Array, Column, spread_sample
 
 _FEWEST_ROWS = 16  # fewer agree by chance
@@ -15,21 +17,35 @@ _MOST_PARTS = 30  # as many as a questionnaire has items
 _SYMBOL = re.compile(r"[a-zA-Z]\d*")
 
 
-def find(columns: list[Column], rows: Rows, y: Array, classifies: bool) -> list[str]:
-    """`y` is the target of `rows`. An amount may follow from its only column, as in a formula."""
-    rows, y = spread_sample(rows), spread_sample(y)
+def notes(columns: list[Column], rows: Rows, target: Column, classifies: bool) -> Iterator[str]:
+    """`target` is that of `rows`."""
+    rows, y = spread_sample(rows), spread_sample(target.values)
+    if names := _alone(columns, rows, y, classifies):
+        subject = f"'{names[0]}' alone" if len(names) == 1 else f"Each of {listing(names)}"
+        yield (
+            f"{subject} gives '{target.name}' away. If it is not known before the answer is, "
+            "leave it out with dataset.exclude."
+        )
+    elif not classifies and (names := _together(columns, rows, y, target.name)):
+        yield (
+            f"Together, {listing(names)} give '{target.name}' away. If they are not known before "
+            "the answer is, leave them out with dataset.exclude."
+        )
+
+
+def _alone(columns: list[Column], rows: Rows, y: Array, classifies: bool) -> list[str]:
+    """An amount may follow from its only column, as in a formula."""
     if len(rows) < _FEWEST_ROWS or (len(columns) == 1 and not classifies):
         return []
     gives_away = _tells_classes if classifies else _tells_amounts
     return [c.name for c in columns if gives_away(c.values[rows], c.labels is not None, y)]
 
 
-def find_together(columns: list[Column], rows: Rows, target: Column) -> list[str]:
+def _together(columns: list[Column], rows: Rows, y: Array, target: str) -> list[str]:
     """The columns of which an amount is the sum, difference, mean, product or ratio.
 
-    `target` is that of `rows`. Other weights, or names such as x1 and y, mark a formula to fit.
+    Other weights, or names such as x1 and y, mark a formula to fit.
     """
-    rows, y = spread_sample(rows), spread_sample(target.values)
     amounts = [column for column in columns if column.labels is None]
     values = np.array([y, *(each.values[rows] for each in amounts)])
     logs = np.log(np.where(values > 0, values, np.nan))
@@ -39,7 +55,7 @@ def find_together(columns: list[Column], rows: Rows, target: Column) -> list[str
     for form in forms:
         parts, weights = _exact_fit(form)
         names = [amounts[at - 1].name for at in parts]
-        if len(parts) < 2 or all(map(_SYMBOL.fullmatch, [*names, target.name])):
+        if len(parts) < 2 or all(map(_SYMBOL.fullmatch, [*names, target])):
             continue
         plain = weights.round() if form is logs else np.sign(weights) * abs(weights).mean()
         if np.allclose(weights, plain, rtol=0.05):

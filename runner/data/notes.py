@@ -87,20 +87,6 @@ def on_structure(table: Table, rows: dict[str, Rows], unused: int) -> Iterator[s
             )
 
 
-def on_giveaways(names: list[str], target: str, together: bool = False) -> Iterator[str]:
-    if names and together:
-        yield (
-            f"Together, {listing(names)} give '{target}' away. If they are not known before the "
-            "answer is, leave them out with dataset.exclude."
-        )
-    elif names:
-        subject = f"'{names[0]}' alone" if len(names) == 1 else f"Each of {listing(names)}"
-        yield (
-            f"{subject} gives '{target}' away. If it is not known before the answer is, "
-            "leave it out with dataset.exclude."
-        )
-
-
 def on_thin_splits(y: dict[str, Array], schema: Schema, dataset: DatasetConfig) -> Iterator[str]:
     for name, fraction in (("train", 0), ("val", dataset.val), ("test", dataset.test)):
         if fraction and name not in y:

@@ -33,7 +33,6 @@ class Data:
     notes: list[str]
     source: Table
     rows: dict[str, Rows] = field(default_factory=dict)  # by split: positions in the source
-    giveaways: list[str] = field(default_factory=list)  # columns that alone tell the target
     explained: bool = True  # whether it is known what the model's outputs stand for
     given: dict[str, np.ndarray] | None = None  # by split: a target of numbers, for users' code
 
@@ -98,7 +97,6 @@ def assemble(table: Table, config: Config) -> Data:
     rows = {name: complete[positions] for name, positions in splits.items()}
     x = {name: _inputs(schema, table, positions) for name, positions in rows.items()}
     y = {name: pairing.y[positions] for name, positions in splits.items()}
-    leaks = giveaways.find(table.features, train, train_y, classifies) if options else []
     is_levelled = options and not (options.basic_reading or table.as_given)
     if is_levelled and schema.features and x["train"].dtype.kind == "f":
         _level_rounding(x["train"])
@@ -116,10 +114,10 @@ def assemble(table: Table, config: Config) -> Data:
     if fills and table.features:
         remarks += notes.on_filling(schema, table.features, complete)
     remarks += notes.on_structure(table, rows, unused)
-    remarks += notes.on_giveaways(leaks, target.name)
-    if options and not classifies and not leaks:
-        parts = giveaways.find_together(table.features, train, replace(target, values=train_y))
-        remarks += notes.on_giveaways(parts, target.name, together=True)
+    if options:  # generated rows give nothing away
+        remarks += giveaways.notes(
+            table.features, train, replace(target, values=train_y), classifies
+        )
     remarks += notes.on_thin_splits(y, schema, dataset)
     return Data(
         x,
@@ -132,7 +130,6 @@ def assemble(table: Table, config: Config) -> Data:
         notes=remarks,
         source=table,
         rows=rows,
-        giveaways=leaks,
         explained=pairing.explained and pairing.loss.targets is not Targets.UNKNOWN,
         given=_as_given(table, rows) if for_own_code and not dataset.outliers else None,
     )

@@ -93,10 +93,10 @@ def test_columns_that_give_the_answer_away_are_named():
         amount=amount,
         y=y,
     )
-    assert data_of(*table).giveaways == ["word", "refund", "left_on"]
+    assert data_of(*table).notes[-1].startswith("Each of word, refund, left_on gives 'y' away")
     data = data_of(*table, "dataset.target=amount")
-    assert data.giveaways == ["cents"] and "'cents' alone gives 'amount' away" in data.notes[-1]
-    assert data_of(*table, "dataset.exclude=[word,refund,left_on]").giveaways == []
+    assert data.notes[-1].startswith("'cents' alone gives 'amount' away")
+    assert "away" not in str(data_of(*table, "dataset.exclude=[word,refund,left_on]").notes)
 
 
 @pytest.mark.parametrize(
