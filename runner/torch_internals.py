@@ -14,15 +14,7 @@ import torch
 from torch import Tensor, nn
 
 SCHEDULERS_MARK = "_opt_called"  # a scheduler sets it on its optimizer, only to warn by
-
-
-def functions(*names: str) -> list[Callable[..., Any]]:
-    """Those of `torch.NAME` that this release has."""
-    return [getattr(torch, name) for name in names if hasattr(torch, name)]
-
-
-WEIGHT_NORM = functions("_weight_norm")
-MAY_PACK_ROWS = functions("_nested_tensor_from_mask_left_aligned")
+WEIGHT_NORM = getattr(torch, "_weight_norm", None)
 
 
 # Beneath torch.vmap, whose own wrapper costs more than a small module's whole step.

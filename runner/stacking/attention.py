@@ -47,8 +47,11 @@ def _with_dropout(
     mask: Tensor | None,
     p: float,
     scale: float | None = None,
+    enable_gqa: bool = False,
 ) -> Tensor:
     """Written out, so that the runs can share what dropout draws."""
+    if enable_gqa:
+        key, value = (t.repeat_interleave(query.shape[-3] // t.shape[-3], -3) for t in (key, value))
     scores = (query * (scale or query.shape[-1] ** -0.5)) @ key.mT
     if mask is not None:
         if mask.dtype == torch.bool:

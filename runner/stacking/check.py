@@ -15,8 +15,7 @@ from runner.errors import CannotStack
 from runner.parts import hidden_state
 from runner.sources.datasets import BatchList
 from runner.sources.nested import Batch, agree, first_row
-from runner.stacking.rules import MANY_RUNS
-from runner.stacking.vmapped import VmappedProblem
+from runner.stacking.vmapped import VmappedProblem, packing_layers
 from runner.training.features import Front, front_of
 from runner.training.modules import Tracked, values_of
 from runner.training.problem import Problem
@@ -25,6 +24,7 @@ from runner.training.scoring import Modules
 
 _NUDGE = 0.01  # of the parameters, so that a layer that starts at 0 hides no gradient
 _AGREEMENT = 1e-3  # relative; rounding is far below it, and a real difference far above
+_MOST_RUNS = 64
 _READING = (Tensor.item, Tensor.tolist, Tensor.__bool__, Tensor.__float__, Tensor.__index__)
 
 
@@ -35,11 +35,13 @@ class _Watcher(TorchFunctionMode):
         self.dropout_orders: list[tuple[int, ...]] = []  # of each input's axes in memory
         self.reads_values = False  # into Python, where they may decide what is computed
         self.hooks_tensors = False
+        self.masks_keys = False  # in attention
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, arguments: Any = (), options: Any = None
     ) -> Any:
         if function is nn.functional.multi_head_attention_forward:
+            self.masks_keys |= options["key_padding_mask"] is not None
             with self:
                 return torch_internals.opened(function)(*arguments, **options)
         if function is nn.functional.dropout and options["training"] and options["p"]:
@@ -90,6 +92,8 @@ def _checked(problem: Problem, recipe: Recipe, batch: Batch) -> VmappedProblem:
         raise CannotStack("may take another path at random")
     if watcher.hooks_tensors:
         raise CannotStack("puts a hook on a tensor that it computes")
+    if watcher.masks_keys and any(not layer.training for layer in packing_layers(module)):
+        raise CannotStack("has a frozen TransformerEncoder, which packs its padded rows")
     gradient = _plain_gradient(module)
     scores = Modules(problem.scoring(recipe), [model])
     model.set_mode(training=False)
@@ -109,7 +113,7 @@ def _checked(problem: Problem, recipe: Recipe, batch: Batch) -> VmappedProblem:
 
     def agrees(candidate: VmappedProblem) -> bool:
         """The rules differ for one run and for many."""
-        many = min(stacked.runs_per_block(recipe), MANY_RUNS)
+        many = min(stacked.runs_per_block(recipe), _MOST_RUNS)
         tried = replace(candidate, metrics=())
         return all(agrees_for(tried, runs) for runs in sorted({1, many}))
 
@@ -145,7 +149,8 @@ def _fronts(problem: Problem, model: Tracked, batch: Batch) -> list[Front]:
     model.set_mode(training=True)
     rows = sum(source.rows or 0 for source in (*problem.sources.values(), problem.samples["train"]))
     front = front_of(model.module, lambda: problem.objective(model.module, batch), rows)
-    return [front, replace(front, stand_ins=1)] if front else []
+    # Never one row, which would broadcast silently wherever the inputs are used again.
+    return [front, replace(front, stand_ins=2)] if front else []
 
 
 def _plain_gradient(module: nn.Module) -> Tensor:

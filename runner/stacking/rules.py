@@ -19,7 +19,7 @@ from runner.stacking.vmap import Rule, Rules, Vmapped, is_shared
 Call = Callable[..., Any]
 
 _NARROW = 16  # outputs, below which a product measures several times as fast when transposed
-MANY_RUNS = 16  # fit a block only if a recurrent layer is so small that its calls cost the most
+_RUNS_PER_POSITION = 2  # of a sequence, from which a call for each position beats one for each run
 
 
 def _linear(stack: Vmapped, call: Call, x: Tensor, weight: Tensor, bias: Any = None) -> Any:
@@ -138,15 +138,11 @@ def _over_classes(stack: Vmapped, call: Call, z: Tensor, target: Tensor, **optio
 
 def _recur(stack: Vmapped, call: Call, x: Tensor, start: Any, weights: Any, *more: Any) -> Any:
     is_plain = isinstance(more[0], bool) and not more[2]  # neither packed, nor with dropout
-    if not (is_plain and stack.runs >= MANY_RUNS and x.is_cpu):
+    positions = x.shape[1 if more[-1] else 0]  # the last argument is batch_first
+    if not (is_plain and x.is_cpu and stack.runs >= _RUNS_PER_POSITION * positions):
         return _in_turn(stack, call, x, start, weights, *more)
     start = mapped(lambda state: stack.hide(stack.show(state)), start)  # it is added to in place
     return torch_internals.written_out(call, x, start, weights, *more)
-
-
-def _never(stack: Vmapped, call: Call, *arguments: Any) -> bool:
-    """A transformer asks whether it may pack its padded rows, which cannot be batched."""
-    return False
 
 
 def _in_turn(stack: Vmapped, call: Call, *arguments: Any, **options: Any) -> Any:
@@ -175,7 +171,6 @@ _SHARED: dict[Any, Rule] = {
     Tensor.view: _view,
     functional.scaled_dot_product_attention: attention.attend,
     functional.multi_head_attention_forward: attention.attend_with_heads,
-    **dict.fromkeys(torch_internals.MAY_PACK_ROWS, _never),
 }
 _OWN: dict[Any, Rule] = {
     functional.linear: _linear,
@@ -191,7 +186,7 @@ _OWN: dict[Any, Rule] = {
     functional.embedding: _embed,
     functional.bilinear: _in_turn,
     functional.embedding_bag: _in_turn,
-    **dict.fromkeys(torch_internals.WEIGHT_NORM, _in_turn),
+    torch_internals.WEIGHT_NORM: _in_turn,
     **dict.fromkeys((torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu), _recur),
 }
 RULES = Rules(_OWN, _SHARED)

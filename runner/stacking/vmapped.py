@@ -25,7 +25,7 @@ from runner.stacking.vmap import vmapped
 from runner.training.modules import Tracked
 from runner.training.problem import Problem
 from runner.training.recipe import Recipe
-from runner.training.scoring import Models, Modules, Scores
+from runner.training.scoring import Models, Modules, Scores, alone
 from runner.training.state import State, Weights
 
 _SHARING_RUNS = 16  # with so many, what a step reads and draws is a small part of each one's cost
@@ -140,6 +140,8 @@ class VmappedProblem(StackedProblem):
         values = max(self.block_values, rows * self.size.shared_width)
         blocks = theta.split(max(1, values // (rows * self.size.width)))
         groups = [partial(self._each, self._tensors(block), Masks()) for block in blocks]
+        if packing_layers(self.model.module):
+            groups = [partial(self._plainly, self._tensors(run)) for run in theta.split(1)]
         return scoring(groups, source, metrics)
 
     def runs_per_stack(self, recipe: Recipe) -> int:
@@ -207,6 +209,13 @@ class VmappedProblem(StackedProblem):
             tensors |= {name: stack.show(own[name]) for name in self.buffers}
             return mapped(stack.show, found)
 
+    def _plainly(
+        self, tensors: dict[str, Tensor], function: Callable[..., Any], *given: Any
+    ) -> Any:
+        """As `_each`, for one run and without any rule."""
+        with self._holding({name: tensor[0] for name, tensor in tensors.items()}):
+            return alone(self.model, function, *given)
+
     @contextmanager
     def _holding(self, tensors: dict[str, Tensor]) -> Iterator[None]:
         """As `functional_call`, at far less cost. `tensors` gets any reassigned buffer."""
@@ -248,6 +257,11 @@ class _StackedModels:
         model.set_mode(training=False)
         model.load(self.weights[run])
         return Modules(self.problem.scoring(self.recipe), [model])
+
+
+def packing_layers(module: nn.Module) -> list[nn.Module]:
+    """In eval mode these put zeros where rows are padded, but not under the rules of a stack."""
+    return [layer for layer in module.modules() if getattr(layer, "use_nested_tensor", False)]
 
 
 def _by_seed(by_seed: dict[int, Batches], seeds: list[int]) -> Iterator[_BySeed]:

@@ -60,9 +60,13 @@ def front_of(module: nn.Module, call: Callable[[], object], rows: int) -> Front 
     return None
 
 
+def keeps_statistics(layer: nn.Module) -> bool:
+    return bool(getattr(layer, "track_running_stats", False))
+
+
 def _ends_front(layer: nn.Module) -> bool:
     drops = isinstance(layer, nn.Dropout) and layer.p > 0
-    if layer.training and (drops or getattr(layer, "track_running_stats", False)):
+    if layer.training and (drops or keeps_statistics(layer)):
         return True
     return any(p.requires_grad for p in layer.parameters(recurse=False))
 

@@ -15,7 +15,7 @@ from runner import limits, usercode
 from runner.errors import Unrepeatable, UserError
 from runner.parts import hidden_state
 from runner.sources.nested import mapped
-from runner.training.features import Features
+from runner.training.features import Features, keeps_statistics
 from runner.training.state import Weights
 
 _EXTRA_STATE = "_extra_state"  # a module's `get_extra_state()`, as its state_dict names it
@@ -179,12 +179,17 @@ def _part(module: nn.Module, path: str) -> Any:
     return attrgetter(path)(module) if path else module
 
 
-def _left_in_eval(module: nn.Module) -> Iterator[nn.Module]:
-    """The largest parts that came in eval mode, if nothing in them trains."""
-    if module.training:
+def _left_in_eval(module: nn.Module, in_eval: bool = False) -> Iterator[nn.Module]:
+    """The largest parts that came in eval mode, if nothing in them trains.
+
+    Pretrained models all come so, and are meant to train with dropout. Within one that trains,
+    only the frozen parts with running statistics count, as training would overwrite those.
+    """
+    parameters = list(module.parameters())
+    if module.training or any(map(_trains, parameters)):
         for child in module.children():
-            yield from _left_in_eval(child)
-    elif not any(map(_trains, module.parameters())):
+            yield from _left_in_eval(child, in_eval or not module.training)
+    elif not in_eval or (parameters and any(map(keeps_statistics, module.modules()))):
         yield module
 
 

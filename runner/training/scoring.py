@@ -128,6 +128,13 @@ class _Tally:
             self.pieces[name].append((values.detach().double().cpu().numpy(), rows))
 
 
+def alone(model: Tracked, function: Callable[..., Any], *tensors: Tensor) -> Any:
+    """The `Each` of one real module."""
+    with model.in_use():
+        found = function(model.module, *(tensor[0] for tensor in tensors))
+    return mapped(lambda tensor: tensor[None], found)
+
+
 @dataclass
 class Modules:
     """A real module for each run."""
@@ -146,15 +153,7 @@ class Modules:
         return cls(scoring, models)
 
     def scores(self, source: Source, metrics: Sequence[Metric]) -> Scores:
-        def alone(model: Tracked) -> Each:
-            def each(function: Callable[..., Any], *tensors: Tensor) -> Any:
-                with model.in_use():
-                    found = function(model.module, *(tensor[0] for tensor in tensors))
-                return mapped(lambda tensor: tensor[None], found)
-
-            return each
-
-        return self.scoring([alone(model) for model in self.models], source, metrics)
+        return self.scoring([partial(alone, model) for model in self.models], source, metrics)
 
     @torch.no_grad()
     def outputs(self, run: int, x: Tensor) -> Tensor:

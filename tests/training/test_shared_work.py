@@ -66,6 +66,8 @@ class Drawing(nn.Module):
         p = 0.2 * self.training
         x = x + functional.scaled_dot_product_attention(x, x, x, earlier, p, scale=0.3)
         x = x + functional.scaled_dot_product_attention(x, x, x, dropout_p=p, is_causal=True)
+        heads = torch.cat([x, 2 * x], 1)
+        x = functional.scaled_dot_product_attention(heads, x, x, dropout_p=p, enable_gqa=True)
         return self.head(x.mean((1, 2)))
 
 
@@ -77,6 +79,31 @@ class Recurrent(nn.Module):
 
     def forward(self, x):
         return self.head(self.layer(x[:, 0])[0][:, -1])
+
+
+class Padded(nn.Module):
+    """A few rows are padded, and the first batch has none of those."""
+
+    def __init__(self, kind):
+        super().__init__()
+        layer = nn.TransformerEncoderLayer(6, 2, 2048, 0.0, batch_first=True)
+        self.kind, self.encoder = kind, nn.TransformerEncoder(layer, 1)
+        if kind != "trains":
+            self.encoder.requires_grad_(False).eval()
+        self.head = nn.Linear(6, 3)
+
+    def forward(self, x):
+        x, rows = x[:, 0].view(len(x), -1, 6), x[:, 0, 0, :1]
+        padding = (rows > 2) & (torch.arange(6) > 2)
+        if self.kind == "pools":
+            return (self.head(self.encoder(x)) * ~padding[..., None]).mean(1)
+        return self.head(self.encoder(x, src_key_padding_mask=padding).mean(1))
+
+
+def with_new_head():
+    body = Pretrained().requires_grad_(False).eval()
+    body.head = nn.Linear(24, 3)
+    return body
 
 
 def line(model, options, augment=False, epochs=EPOCHS):
@@ -165,6 +192,27 @@ def test_features_that_cannot_be_remembered_are_still_computed_once_for_all(kind
         assert_same_weights(run.module(), plainly(Pretrained, [("kind", kind)], lr, augment))
 
 
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("kind", ["trains", "frozen", "pools"])
+def test_padding_that_the_first_batch_lacks_is_treated_as_torch_treats_it(kind):
+    with seeded(0):
+        data = Pictures()
+    first_batch = next(batches(data, BATCH))[0]
+    assert first_batch[:, 0, 0, 0].max() < 2 < data.x[:, 0, 0, 0].max()
+    run = swept(*line(Padded, [("kind", kind)], epochs=2), "optimizer=sgd")[0]
+    expected = plainly(Padded, [("kind", kind)], RATES[0], epochs=2, optimizer=sgd)
+    assert_same_weights(run.module(), expected, 1e-6)
+    with torch.no_grad():
+        loss = functional.cross_entropy(expected(data.x), data.y)
+    assert run.history["train_loss"][-1] == pytest.approx(loss, rel=1e-5)
+
+
+def test_a_frozen_model_in_eval_mode_keeps_its_statistics_under_a_new_head():
+    run = train(*line(with_new_head, [], epochs=2), "optimizer.lr=0.01")
+    assert run.module().norm.num_batches_tracked == 0
+    assert_same_weights(run.module(), plainly(with_new_head, [], 0.01, epochs=2))
+
+
 def test_frozen_statistics_do_not_multiply_the_work(monkeypatch):
     channels, plain = set(), torch.batch_norm
 
@@ -201,7 +249,7 @@ def sgd(lr):
     ],
 )
 def test_many_small_recurrent_layers_step_as_one(monkeypatch, options):
-    monkeypatch.setattr("runner.stacking.rules.MANY_RUNS", 2)
+    monkeypatch.setattr("runner.stacking.rules._RUNS_PER_POSITION", 0)
     runs = swept(*line(Recurrent, options.items(), epochs=2))
     assert runs[0].alone_because is None
     assert_same_weights(runs[1].module(), plainly(Recurrent, options.items(), RATES[1], epochs=2))
