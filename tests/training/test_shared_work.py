@@ -204,7 +204,7 @@ def test_padding_that_the_first_batch_lacks_is_treated_as_torch_treats_it(kind):
     assert_same_weights(run.module(), expected, 1e-6)
     with torch.no_grad():
         loss = functional.cross_entropy(expected(data.x), data.y)
-    assert run.history["train_loss"][-1] == pytest.approx(loss, rel=1e-5)
+    assert run.history["train_loss"][-1] == pytest.approx(loss.item(), rel=1e-5)
 
 
 def test_a_frozen_model_in_eval_mode_keeps_its_statistics_under_a_new_head():
