@@ -23,7 +23,7 @@ def about(valley: Valley) -> str:
 def sentences(trend: Trend) -> list[str]:
     if trend.law is None:
         return [*_check(trend), why_none(trend)]
-    lines = [*_check(trend), _law(trend, trend.law)]
+    lines = [_law(trend, trend.law), *_check(trend)]
     if left_out := _left_out(trend):
         lines.append(f"That leaves out some values: {left_out}.")
     if size := trend.next_size:
@@ -82,19 +82,21 @@ def _span(low: float, high: float) -> str:
 
 def _law(trend: Trend, law: Law) -> str:
     low, high = law.exponents
-    power = f"{law.exponent:.2f} (95% interval {low:.2f} to {high:.2f})"
+    power = f"a power of {law.exponent:.2f}, with a 95% interval of {low:.2f} to {high:.2f}"
     if low <= 0 <= high:
-        return f"The best rate shows no clear change with {trend.key}: its power is {power}."
+        return f"The best rate shows no clear change with {trend.key} ({power})."
     way = "falls" if law.exponent < 0 else "rises"
-    return f"The best rate {way} with {trend.key}, as its power {power}."
+    doubling = f"doubling that multiplies it by {2**law.exponent:.2f}"
+    return f"The best rate {way} with {trend.key}: {doubling} ({power})."
 
 
 def _check(trend: Trend) -> list[str]:
     if (check := trend.check) is None:
         return []
-    opening = f"The smaller values predicted {brief(check.rate)} for {show(check.value)}"
+    predicted = f"{brief(check.rate)} for {show(check.value)}"
+    opening = f"Fitted to the smaller ones alone, the trend predicted {predicted}"
     if check.held:
-        return [f"{opening}, and that held: it does as well as the best rate tried there."]
+        return [f"{opening}, and that held: no rate tried there does clearly better."]
     valley = trend.points[-1].valley
     assert valley
     way = "lower" if valley.rate < check.rate else "higher"

@@ -73,7 +73,8 @@ def test_exact_valleys_give_their_lowest_points_their_ranges_and_their_power():
         assert found["as_good"] == pytest.approx(best_rate(width) * np.exp([-reach, reach]))
     assert (trend["coefficient"], trend["exponent"]) == pytest.approx((0.2, -0.7))
     assert trend["interval"][0] < -0.7 < trend["interval"][1] < 0
-    assert "falls with model.width, as its power -0.70" in said(swept())
+    assert "model.width: doubling that multiplies it by 0.62 (a power of -0.70" in said(swept())
+    assert "falls with" in said(swept())
 
 
 def test_past_the_largest_value_it_follows_a_sure_power_more_than_an_unsure_one():
