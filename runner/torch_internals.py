@@ -50,12 +50,8 @@ def opened(function: Any) -> Callable[..., Any]:
 
 
 def written_out(function: Any, *arguments: Any) -> Any:
-    """A recurrent layer such as `torch.lstm`, in the small steps that vmap can batch."""
-    enabled, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False  # type: ignore[assignment]
-    try:
-        return getattr(torch.ops.aten, function.__name__).input.decompose(*arguments)
-    finally:
-        torch.backends.mkldnn.enabled = enabled
+    """A recurrent layer such as `torch.gru`, in the small steps that vmap can batch."""
+    return getattr(torch.ops.aten, function.__name__).input.decompose(*arguments)
 
 
 # Modules.

@@ -12,8 +12,9 @@ from torch.nn import functional
 
 from runner import torch_internals
 from runner.parts.networks import layers
-from runner.sources.nested import mapped, tensors_in
+from runner.sources.nested import tensors_in
 from runner.stacking import attention
+from runner.stacking.lstm import lstm
 from runner.stacking.vmap import Rule, Rules, Vmapped, is_shared
 
 Call = Callable[..., Any]
@@ -137,12 +138,16 @@ def _over_classes(stack: Vmapped, call: Call, z: Tensor, target: Tensor, **optio
 
 
 def _recur(stack: Vmapped, call: Call, x: Tensor, start: Any, weights: Any, *more: Any) -> Any:
-    is_plain = isinstance(more[0], bool) and not more[2]  # neither packed, nor with dropout
-    positions = x.shape[1 if more[-1] else 0]  # the last argument is batch_first
-    if not (is_plain and x.is_cpu and stack.runs >= _RUNS_PER_POSITION * positions):
-        return _in_turn(stack, call, x, start, weights, *more)
-    start = mapped(lambda state: stack.hide(stack.show(state)), start)  # it is added to in place
-    return torch_internals.written_out(call, x, start, weights, *more)
+    if isinstance(more[0], bool):  # or else the sequences are packed
+        has_biases, depth, dropout, _, bidirectional, batch_first = more
+        is_short = stack.runs >= _RUNS_PER_POSITION * x.shape[1 if batch_first else 0]
+        if is_short and x.is_cpu and not dropout:
+            if call is not torch.lstm:
+                own = stack.hide(stack.show(start))  # it is added to in place
+                return torch_internals.written_out(call, x, own, weights, *more)
+            if has_biases and start[0].shape == start[1].shape:  # unless it has projections
+                return lstm(stack, x, start, weights, depth, 1 + bidirectional, batch_first)
+    return _in_turn(stack, call, x, start, weights, *more)
 
 
 def _in_turn(stack: Vmapped, call: Call, *arguments: Any, **options: Any) -> Any:

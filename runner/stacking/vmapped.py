@@ -138,10 +138,13 @@ class VmappedProblem(StackedProblem):
         scoring = self.scoring(recipe)
         rows = min(scoring.batch_size, source.rows or scoring.batch_size)
         values = max(self.block_values, rows * self.size.shared_width)
-        blocks = theta.split(max(1, values // (rows * self.size.width)))
-        groups = [partial(self._each, self._tensors(block), Masks()) for block in blocks]
-        if packing_layers(self.model.module):
+        runs = max(1, values // (rows * self.size.width))
+        if packing_layers(self.model.module) or (
+            self.size.has_fused_layers and runs < _SHARING_RUNS
+        ):
             groups = [partial(self._plainly, self._tensors(run)) for run in theta.split(1)]
+        else:
+            groups = [partial(self._each, self._tensors(b), Masks()) for b in theta.split(runs)]
         return scoring(groups, source, metrics)
 
     def runs_per_stack(self, recipe: Recipe) -> int:

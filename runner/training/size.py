@@ -28,6 +28,7 @@ class Size:
     shared_width: int = 0  # the other values for each row, as in a frozen backbone
     shared_products: int = 0  # those of the `products` that give such values
     quickened: int = 0  # the values for each row that a stack has sooner: images and dropout masks
+    has_fused_layers: bool = False  # attention or recurrence, which a real module scores soonest
 
     def trained_part(self) -> "Size":
         own = self.products - self.shared_products
@@ -44,8 +45,9 @@ class Size:
 
     @property
     def rows_to_score(self) -> int:
-        """At once, so that a few runs' values fit a block."""
-        return BLOCK_VALUES // (16 * (self.width + self.shared_width))
+        """At once, so that the values of the runs that are scored together fit a block."""
+        runs = 2 if self.has_fused_layers else 16
+        return BLOCK_VALUES // (runs * (self.width + self.shared_width))
 
     @property
     def fixed_seconds(self) -> float:
@@ -63,15 +65,18 @@ class Counter(TorchFunctionMode):
 
     def __init__(self) -> None:
         self.calls = self.values = self.shared_values = self.products = self.shared_products = 0
-        self.quickened = 0
+        self.quickened, self.has_fused_layers = 0, False
 
     def size(self, module: nn.Module, rows: int) -> Size:
-        parameters = sum(p.numel() for p in module.parameters() if p.requires_grad)
-        calls = 5 * self.calls  # autograd and vmap make each call dearer
-        width, shared = max(1, self.values // rows), self.shared_values // rows
-        products, shared_products = self.products // rows, self.shared_products // rows
         return Size(
-            parameters, calls, width, products, shared, shared_products, self.quickened // rows
+            parameters=sum(p.numel() for p in module.parameters() if p.requires_grad),
+            calls=5 * self.calls,  # autograd and vmap make each call dearer
+            width=max(1, self.values // rows),
+            products=self.products // rows,
+            shared_width=self.shared_values // rows,
+            shared_products=self.shared_products // rows,
+            quickened=self.quickened // rows,
+            has_fused_layers=self.has_fused_layers,
         )
 
     def __torch_function__(
@@ -89,7 +94,9 @@ class Counter(TorchFunctionMode):
         drops = function is nn.functional.dropout and options["training"] and options["p"]
         if drops or function is nn.functional.conv2d:
             self.quickened += output.numel()
-        values = output.numel() + _values_inside(function, arguments, output, weights)
+        inside = _values_inside(function, arguments, output, weights)
+        self.has_fused_layers |= bool(inside and output.requires_grad)
+        values = output.numel() + inside
         if output.requires_grad:
             self.values += values
         else:

@@ -78,7 +78,9 @@ class Recurrent(nn.Module):
         self.head = nn.Linear(8 if options.get("bidirectional") else 4, 3)
 
     def forward(self, x):
-        return self.head(self.layer(x[:, 0])[0][:, -1])
+        outputs, last = self.layer(x[:, 0])
+        last = torch.cat(last) if isinstance(last, tuple) else last
+        return self.head(outputs[:, 1]) + last.cumsum(0).mean(0)[:, :3]
 
 
 class Padded(nn.Module):
@@ -243,6 +245,8 @@ def sgd(lr):
     "options",
     [
         {"kind": "LSTM"},
+        {"kind": "LSTM", "num_layers": 2, "bidirectional": True},
+        {"kind": "LSTM", "bias": False},
         {"kind": "LSTM", "num_layers": 2, "dropout": 0.2},
         {"kind": "GRU", "bidirectional": True, "bias": False},
         {"kind": "RNN"},
