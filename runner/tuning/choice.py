@@ -27,7 +27,7 @@ _MOST_CURVATURE = 1e30  # keeps that rate above 0 where the inputs' squares over
 # The range as factors on the bound, where there is one.
 _NEAR_BOUND = 0.95  # nearer still, a short trial cannot tell slow divergence from progress
 _PAST_BOUND = 1000  # a logistic loss can be this much flatter near its optimum
-_EPOCHS_TO_CONVERGE = 200  # a trial with fewer seldom sees a higher rate reach the optimum
+_EPOCHS_TO_CONVERGE = 400  # a trial with fewer seldom sees a higher rate reach the optimum
 _WELL_WITHIN_BOUND = 0.4  # the quickest safe rate is never below half of the bound
 _RATES_WITHIN_BOUND = 6  # over so narrow a range, these lie a fifth apart
 
